@@ -1,0 +1,33 @@
+defaults:
+  - _self_
+  - pruner: none
+  - estimator: none
+  - generator: none
+  - schedule: none
+  - data: none
+  - trainer: default
+  - logger: wandb
+  - task: synthetic
+  - experiment: null
+  - override hydra/sweeper: regrow
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0  # The job runs the seeds `seed` to `seed + runs - 1`.
+runs: 10
+steps: null  # Examples for each seed. Each task has its own default.
+data_dir: null  # REGROW_DATA_DIR, or else the user's cache folder.
+results_dir: results
+kernels: true  # false runs the torch definitions on the CPU, as an accelerator does.
+threads: null  # All cores, or a share of them under a local launcher.
+checkpoint_seconds: 30
+callbacks: {}
+task_defaults: {}  # What a task suggests to the other groups.
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  help:
+    app_name: regrow
+    header: "regrow: prune and regrow neural networks while they learn.\n\n  regrow task=synthetic estimator=ideal runs=30\n  regrow -m task=mnist_prune pruner=magnitude,gradient,dropout\n  regrow -m experiment=fig6_2\n"

@@ -1,0 +1,5 @@
+_name_: even_odd
+_target_: regrow.data.mnist.EvenOdd
+data_dir: ${data_dir}
+shrink: resize  # Or crop, as the thesis is written.
+dataset: MNIST  # Or FashionMNIST.

@@ -1,0 +1,4 @@
+_name_: ideal
+_target_: regrow.estimators.AllPairs
+decay: 0.999
+threshold: 0.85

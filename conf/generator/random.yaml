@@ -1,0 +1,2 @@
+_name_: random
+_target_: regrow.generators.Generator

@@ -1,0 +1,2 @@
+_name_: magnitude
+_target_: regrow.criteria.Magnitude

@@ -1,0 +1,42 @@
+# @package _global_
+defaults:
+  - override /pruner: activation
+  - override /generator: random
+  - override /schedule: rounds
+
+steps: 20_000_000
+
+task:
+  _name_: synthetic
+  _target_: regrow.tasks.Synthetic
+  features: 25
+  teacher_features: 100
+  inputs: 5
+  input_limit: 10
+  standardised_teacher: true
+  lr: 0.01
+  l2: 0
+  normaliser_decay: 0.999
+  variance_floor: 0.001
+  correlations: true  # The metric correlated_pct, which is quadratic in the features.
+  maturity: 100_000
+  log_every: 10_000
+  window: 10_000
+
+callbacks:
+  pruner:
+    _target_: regrow.callbacks.GenerateAndTest
+    criterion: ${pruner}
+    generator: ${generator}
+    every: ${schedule.every}
+    start: ${schedule.start}
+    share: ${schedule.share}
+    newborn: median
+  estimator:
+    _target_: regrow.callbacks.Decorrelator
+    estimator: ${estimator}
+    share: 0.05
+    extra: false
+    stop: null
+
+score: {metric: mse, last: 0.2, plot: [mse, correlated_pct]}

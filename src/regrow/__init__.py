@@ -1,0 +1,1 @@
+"""Prune and regrow neural networks while they learn."""

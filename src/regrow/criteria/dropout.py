@@ -1,0 +1,46 @@
+"""The dropout pruner."""
+
+import torch
+from torch import Tensor
+
+from regrow.criteria.base import Criterion
+from regrow.errors import fraction, whole
+from regrow.ops import random, traces
+from regrow.ops.selection import share_of
+from regrow.views import View
+
+_DRAWS_AT_ONCE = 2**22
+
+
+class Dropout(Criterion):
+    """Shah 2023, Alg. 2. `k` times a step, drop max(1, floor(p * remaining)) weights, drawn across all layers.
+
+    With z = |f - f'|, the dropped weights alone take `u <- decay * u + (1 - decay) * z`.
+    """
+
+    def __init__(self, p: float = 0.01, decay: float = 0.999, k: int = 1) -> None:
+        self.p, self.decay, self.k = fraction("p", p), fraction("decay", decay), whole("k", k)
+
+    def initial(self, view: View) -> Tensor:
+        return torch.zeros_like(view.mask, dtype=view.trace_dtype(self.decay))
+
+    def observe(self, trace: Tensor, view: View) -> None:
+        if not view.remaining.numel():
+            return
+        keys, size = random.keys(view.seeds, "dropout", view.device), self._size(view)
+        at_once = max(1, _DRAWS_AT_ONCE // (len(keys) * self.k * size))
+        for first in range(0, view.steps, at_once):
+            steps = min(at_once, view.steps - first)
+            dropped = random.subsets(keys, (view.start + first) * self.k, steps * self.k, size, view.remaining)
+            change = view.output_change(dropped.unflatten(1, (steps, self.k)), first)
+            traces.update_chosen(trace, dropped, change.flatten(1), self.decay)
+
+    def utility(self, trace: Tensor, view: View) -> Tensor:
+        return trace
+
+    def mass(self, ages: Tensor, view: View) -> Tensor:
+        chance = self._size(view) / max(1, view.remaining.shape[1])
+        return 1 - (1 - chance * (1 - self.decay)) ** (ages * self.k)
+
+    def _size(self, view: View) -> int:
+        return max(1, share_of(self.p, view.remaining.shape[1]))

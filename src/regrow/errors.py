@@ -1,0 +1,64 @@
+"""Errors that the command line shows without a traceback, and the checks that raise them."""
+
+import math
+from collections.abc import Collection
+from numbers import Real
+from typing import TypeVar
+
+Option = TypeVar("Option")
+
+
+class InputError(ValueError):
+    """A setting or a file is unusable. The message names the cause and the fix."""
+
+
+class Stopped(SystemExit):
+    """A signal ended the job. The exit status is the shell's usual one."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(128 + signal)
+
+
+def whole(name: str, value: object, least: int = 1) -> int:
+    """`value` as an int. Floats such as 5e7 are accepted when they are whole."""
+    number = _number(value)
+    if not (math.isfinite(number) and number == int(number) and number >= least):
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return value if isinstance(value, int) else int(number)
+
+
+def fraction(name: str, value: object, *, zero: bool = False, one: bool = False) -> float:
+    """`value` as a float between 0 and 1. `zero` and `one` admit the ends."""
+    number = _number(value)
+    if not (0 < number < 1 or (zero and number == 0) or (one and number == 1)):
+        low, high = "at least" if zero else "above", "at most" if one else "below"
+        raise InputError(f"{name} must be {low} 0 and {high} 1, not {value!r}.")
+    return number
+
+
+def positive(name: str, value: object, *, zero: bool = False) -> float:
+    """`value` as a finite float above 0. `zero` admits 0."""
+    number = _number(value)
+    if not (0 < number < math.inf or (zero and number == 0)):
+        raise InputError(f"{name} must be a number {'of at least' if zero else 'above'} 0, not {value!r}.")
+    return number
+
+
+def one_of(name: str, value: Option, options: Collection[Option]) -> Option:
+    if not any(value == option and type(value) is type(option) for option in options):
+        raise InputError(f"{name} must be one of {', '.join(map(str, options))}, not {value!r}.")
+    return value
+
+
+def flag(name: str, value: bool) -> bool:
+    return one_of(name, value, (True, False))
+
+
+def widths(name: str, values: object) -> list[int]:
+    if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
+        raise InputError(f"{name} must be a list of layer widths such as [20,20], not {values!r}.")
+    return [whole(f"Each width in {name}", value) for value in values]
+
+
+def _number(value: object) -> float:
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan

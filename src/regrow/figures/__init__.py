@@ -1,0 +1,1 @@
+"""Plots, the papers' claims, and the report."""

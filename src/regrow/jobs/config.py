@@ -1,0 +1,96 @@
+"""Checks a job's config, and builds what it names. Importing this is quick."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from regrow.errors import InputError, flag, fraction, positive, whole
+
+Config = dict[str, Any]
+
+METHOD_GROUPS = ("pruner", "estimator", "generator")
+_KEYS = {
+    *METHOD_GROUPS,
+    *("task", "data", "schedule", "trainer", "logger", "callbacks", "score", "task_defaults"),
+    *("seed", "runs", "steps", "data_dir", "results_dir", "kernels", "threads", "checkpoint_seconds"),
+}
+
+
+def resolve(composed: DictConfig) -> Config:
+    """A plain, checked copy of the config, with only the Callbacks whose group is in use."""
+    try:
+        config: Config = _canonical(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}. Check the overrides.") from error
+    unknown = sorted(config.keys() - _KEYS) + [
+        f"schedule.{key}" for key in config["schedule"] if key not in ("_name_", "every", "start", "share", "rate")
+    ]
+    if unknown:
+        raise InputError(f"Unknown key {unknown[0]}. Remove it; `regrow --help` lists the keys.")
+    config["seed"], config["runs"] = whole("seed", config["seed"], least=0), whole("runs", config["runs"])
+    for key in "steps", "threads":
+        config[key] = None if config[key] is None else whole(key, config[key])
+    flag("kernels", config["kernels"])
+    positive("checkpoint_seconds", config["checkpoint_seconds"], zero=True)
+    fraction("score.last", config["score"]["last"], zero=True, one=True)
+    config["results_dir"] = str(results_folder(config["results_dir"]))
+    config["callbacks"] = _in_use(config)
+    return config
+
+
+def results_folder(results_dir: object) -> Path:
+    if results_dir in (None, ""):
+        raise InputError("results_dir is empty. Set it to a folder.")
+    return Path(str(results_dir)).expanduser().absolute()
+
+
+def build(key: str, node: Config, **arguments: Any) -> Any:
+    """Instantiates the `_target_` under `key`. `_name_` is a label, and is not passed on."""
+    try:
+        return instantiate(without(node, ("_name_",)), _convert_="all", _partial_=True)(**arguments)
+    except (InstantiationException, InputError, TypeError) as error:
+        cause = error.__cause__ if isinstance(error, InstantiationException) and error.__cause__ else error
+        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(cause)):
+            raise InputError(f"Unknown key {key}.{unknown[1]}. Remove it; `--cfg job` lists the keys.") from error
+        if isinstance(cause, ImportError):
+            raise InputError(f"{key}: {str(cause).splitlines()[0]} Check its _target_ and PYTHONPATH.") from error
+        if isinstance(cause, InputError) or "required positional argument" in str(cause):
+            raise InputError(f"{key}: {cause}") from error
+        raise
+
+
+def without(node: Any, keys: tuple[str, ...]) -> Any:
+    if isinstance(node, dict):
+        return {key: without(value, keys) for key, value in node.items() if key not in keys}
+    return node
+
+
+def _in_use(config: Config) -> Config:
+    """A Callback named after a group runs only if that group's option has a `_target_`."""
+    chosen = {group for group in METHOD_GROUPS if "_target_" in config[group]}
+    for group in METHOD_GROUPS:
+        if group not in chosen and (extra := config[group].keys() - {"_name_"}):
+            raise InputError(f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}.")
+    callbacks = {key: node for key, node in config["callbacks"].items() if key in chosen or key not in METHOD_GROUPS}
+    wired = {*config["callbacks"], *config["callbacks"].get("pruner", ())}
+    if unused := chosen - wired:
+        group = min(unused)
+        name = config[group].get("_name_", config[group]["_target_"])
+        raise InputError(f"task={config['task'].get('_name_')} cannot use {group}={name}. Use {group}=none.")
+    return callbacks
+
+
+def _canonical(node: Any) -> Any:
+    """Whole floats become ints, so that 5e7 and 50_000_000 name the same job."""
+    if isinstance(node, dict):
+        return {key: _canonical(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_canonical(value) for value in node]
+    if isinstance(node, str) and "${" in node:
+        raise InputError(f"{node!r} holds '${{', which Hydra would read as a reference. Use another name.")
+    return int(node) if isinstance(node, float) and node.is_integer() and abs(node) >= 1000 else node

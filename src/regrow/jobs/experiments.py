@@ -1,0 +1,64 @@
+"""Expands an experiment's arms into jobs, and keeps the settings that searches select.
+
+An arm is a line of overrides, which may hold sweeps. `@search.arm` in it stands for the overrides that were
+best in that arm of that search.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
+
+from regrow.errors import InputError
+
+
+class Planned(NamedTuple):
+    arm: str
+    overrides: tuple[str, ...]
+    swept: tuple[str, ...]
+    """The overrides that came from a sweep."""
+
+
+def quoted(text: object) -> str:
+    """`text` as a literal value in an override."""
+    return QuotedString(str(text), Quote.single).with_quotes()
+
+
+def expand(
+    arms: Mapping[str, str], arguments: Sequence[str], selected: Path | None, parser: OverridesParser
+) -> list[Planned]:
+    """The command line's `arguments` win over an arm's overrides of the same key."""
+    planned = []
+    for arm, line in (arms or {"": ""}).items():
+        words = [word for token in str(line).split() for word in _substitute(token, selected)]
+        overrides = {override.get_key_element(): override for override in parser.parse_overrides([*words, *arguments])}
+        choices = [
+            [(f"{key}={value}", True) for value in override.sweep_string_iterator()]
+            if override.is_sweep_override()
+            else [(str(override.input_line), False)]
+            for key, override in overrides.items()
+        ]
+        for job in itertools.product(*choices):
+            planned.append(Planned(arm, tuple(text for text, _ in job), tuple(text for text, swept in job if swept)))
+    return planned
+
+
+def searches_behind(arms: Mapping[str, str]) -> list[str]:
+    tokens = (token for line in arms.values() for token in str(line).split())
+    return list(dict.fromkeys(token[1:].split(".")[0] for token in tokens if token.startswith("@")))
+
+
+def _substitute(token: str, selected: Path | None) -> list[str]:
+    if not token.startswith("@"):
+        return [token]
+    search, _, arm = token[1:].partition(".")
+    path = (selected or files("regrow.conf") / "selected") / f"{search}.yaml"
+    choices: Any = OmegaConf.create(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    if arm not in choices:
+        raise InputError(f"{path} has no selection for {arm}. Run `regrow -m experiment={search}`.")
+    return str(choices[arm]).split()

@@ -1,0 +1,130 @@
+"""Runs a task to its end, through any number of interruptions."""
+
+import logging
+import pickle
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from regrow.errors import InputError, Stopped
+from regrow.folders import replacing
+from regrow.jobs.progress import Progress
+from regrow.tasks.base import StreamTask, Task
+
+_EXPECTED_WARNINGS = (
+    "`LightningModule.configure_optimizers` returned `None`",
+    "You're resuming from a checkpoint that ended before the epoch ended",
+    ".* does not have many workers",
+    "GPU available but not used",
+    ".*LeafSpec.* is deprecated",
+    "The number of training batches",
+)
+
+
+class Checkpointer(Checkpoint):
+    """Saves every `seconds`, on a signal and at the end, at points from which a resumed run is exact."""
+
+    def __init__(self, path: Path, seconds: float) -> None:
+        self.path, self.seconds = path, seconds
+        self.signal: int | None = None
+        self._earlier, self._began, self._saved = 0.0, time.monotonic(), time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds spent on the task, over all attempts."""
+        return self._earlier + time.monotonic() - self._began
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._began = self._saved = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if isinstance(pl_module, StreamTask):
+            self._save_if_due(trainer)
+        if self.signal:
+            raise Stopped(self.signal)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save_if_due(trainer, pl_module.position == pl_module.steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"elapsed": self.elapsed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._earlier = state_dict["elapsed"]
+
+    def _save_if_due(self, trainer: Trainer, ended: bool = False) -> None:
+        if ended or self.signal or time.monotonic() - self._saved >= self.seconds:
+            with replacing(self.path) as partial:
+                trainer.save_checkpoint(partial, weights_only=False)
+            self._saved = time.monotonic()
+
+
+def make_trainer(task: Task, callbacks: Sequence[Callback], label: str, logger: Any = False, **settings: Any) -> Trainer:
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    progress = [Progress(label)] if settings.pop("enable_progress_bar", True) else []
+    # Under SLURM, Lightning would take over the signals, and read the cluster's tasks as its own ranks.
+    ours = {"enable_model_summary": False, "enable_progress_bar": False, "plugins": [LightningEnvironment()]}
+    try:
+        with _quiet():
+            return Trainer(callbacks=[*callbacks, *progress], logger=logger, **task.trainer_settings() | ours | settings)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(f"trainer: {error}") from error
+
+
+def fit(trainer: Trainer, task: Task, checkpointer: Checkpointer) -> None:
+    """Resumes from the checkpoint, if there is one. Returns only if the task has reached its end."""
+    resume = checkpointer.path if checkpointer.path.exists() else None
+    if resume:
+        try:
+            torch.load(resume, map_location="cpu", weights_only=True, mmap=True)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"{resume} is damaged. Delete it to start the job again.") from error
+    try:
+        with _quiet(), _deferred_signals(checkpointer):
+            trainer.fit(task, ckpt_path=resume, weights_only=True)
+    except SIGTERMException as error:  # Its exit status would be 0.
+        raise Stopped(signal.SIGTERM) from error
+    if checkpointer.signal:
+        raise Stopped(checkpointer.signal)
+    if task.position < task.steps:
+        raise InputError(
+            f"The Trainer stopped at step {task.position:,} of {task.steps:,}, so the job is not finished. "
+            "Remove the limit from the trainer settings, and set steps instead."
+        )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings():
+        for message in _EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        yield
+
+
+@contextmanager
+def _deferred_signals(checkpointer: Checkpointer) -> Iterator[None]:
+    """The first signal stops the run at the next batch, where it can be saved. A second one stops it at once."""
+
+    def note(number: int, frame: object) -> None:
+        if checkpointer.signal:
+            raise Stopped(number)
+        checkpointer.signal = number
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,29 @@
+"""Chooses between a primitive's torch definition and its CPU kernel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+
+_KERNELS = ContextVar("kernels", default=True)
+
+
+@contextmanager
+def use_kernels(enabled: bool) -> Iterator[None]:
+    """With `enabled=False` the CPU runs the torch definitions, as an accelerator does."""
+    token = _KERNELS.set(enabled)
+    try:
+        yield
+    finally:
+        _KERNELS.reset(token)
+
+
+def has_kernel(tensor: Tensor) -> bool:
+    return tensor.is_cpu and _KERNELS.get()
+
+
+def trace_dtype(device: torch.device) -> torch.dtype:
+    """Slow decays need float64, which Apple's GPUs lack."""
+    return torch.float32 if device.type == "mps" else torch.float64

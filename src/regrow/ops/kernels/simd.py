@@ -1,0 +1,209 @@
+"""A vector of float32 for numba, which cannot keep a block of sums in registers by itself.
+
+A `Vector` is two of the processor's registers wide, so five of them fill both multiply-add units.
+Instructions take offsets into flat arrays and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+from regrow.ops.kernels.compiler import Array, helper, inlined
+
+REGISTER = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
+LANES = 2 * REGISTER
+Vector = Any
+
+_INT = ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Vector")
+
+
+_vector = _VectorType()
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes `emit(builder, *values)` callable from kernels. An array arrives as a pointer to its data."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            unpacked = [
+                context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+            emitted = emit(builder, *unpacked)
+            return context.get_dummy_value() if result is types.void else emitted
+
+        typed = result(*parameters), generate
+        # Numba reads the number of arguments from the typing function's own signature.
+        by_count = {
+            1: lambda _, a: typed,
+            2: lambda _, a, b: typed,
+            3: lambda _, a, b, c: typed,
+            6: lambda _, a, b, c, d, e, f: typed,
+        }
+        by_count[len(parameters)].__name__ = emit.__name__
+        return intrinsic(by_count[len(parameters)])
+
+    return define
+
+
+_array = types.float32[::1]
+_index = types.int64
+
+
+def _pointer(builder: Any, data: Any, offset: Any, kind: Any = _FLOATS) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes)))
+
+
+@_instruction(_vector, _array, _index)
+def load(builder: Any, data: Any, offset: Any) -> Any:
+    return builder.load(_pointer(builder, data, offset), align=4)
+
+
+@_instruction(types.void, _array, _index, _vector)
+def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
+    builder.store(value, _pointer(builder, data, offset), align=4)
+
+
+@_instruction(types.void, _array, _index)
+def prefetch(builder: Any, data: Any, offset: Any) -> None:
+    address = _pointer(builder, data, offset, ir.IntType(8))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
+
+
+@_instruction(_vector, types.float32)
+def splat(builder: Any, value: Any) -> Any:
+    single = builder.insert_element(_FLOATS(ir.Undefined), value, _INT(0))
+    return _shuffle(builder, single, single, [0] * LANES)
+
+
+@_instruction(types.float32, _array, _index)
+def element(builder: Any, data: Any, offset: Any) -> Any:
+    """`data[offset]` without the test for a negative index."""
+    return builder.load(builder.gep(data, [offset]))
+
+
+@_instruction(_vector, _vector, _vector, _vector)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, a, b, c)
+
+
+@_instruction(_vector, _vector)
+def magnitude(builder: Any, value: Any) -> Any:
+    return _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, value)
+
+
+@_instruction(_vector, _vector)
+def sqrt(builder: Any, value: Any) -> Any:
+    return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
+
+
+@_instruction(_vector, _vector, _vector)
+def at_least(builder: Any, value: Any, floor: Any) -> Any:
+    """Keeps a NaN in `value`, so that divergence stays visible."""
+    return builder.select(builder.fcmp_ordered("<", value, floor), floor, value)
+
+
+@_instruction(_vector, _vector, _vector)
+def at_most(builder: Any, value: Any, ceiling: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", value, ceiling), ceiling, value)
+
+
+@_instruction(_vector, _vector, _vector)
+def where_positive(builder: Any, gate: Any, value: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", gate, _FLOATS(None)), value, _FLOATS(None))
+
+
+@_instruction(types.float32, _vector)
+def total(builder: Any, value: Any) -> Any:
+    while (half := value.type.count // 2) > 0:
+        low, high = (_shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
+        value = builder.fadd(low, high)
+    return builder.extract_element(value, _INT(0))
+
+
+@_instruction(_vector, _vector)
+def _low_bits_as_exponent(builder: Any, value: Any) -> Any:
+    integers = ir.VectorType(_INT, LANES)
+    return builder.bitcast(builder.shl(builder.bitcast(value, integers), integers([23] * LANES)), _FLOATS)
+
+
+@_instruction(types.void, _array, _index, _array, _index, types.int64[::1], _index)
+def transpose(builder: Any, out: Any, out_at: Any, source: Any, source_at: Any, rows: Any, row: Any) -> None:
+    """Moves a square of side REGISTER: `out[out_at + j * LANES + i] = source[source_at + rows[row + i] + j]`."""
+    kind = ir.VectorType(ir.FloatType(), REGISTER)
+    starts = [builder.load(builder.gep(rows, [builder.add(row, row.type(i))])) for i in range(REGISTER)]
+    square = [builder.load(_pointer(builder, source, builder.add(source_at, at), kind), align=4) for at in starts]
+    half = REGISTER // 2
+    zips = [[at + lane // 2 + lane % 2 * REGISTER for lane in range(REGISTER)] for at in (0, half)]
+    for _ in range(half.bit_length()):
+        square = [_shuffle(builder, square[i], square[i + half], lanes) for i in range(half) for lanes in zips]
+    for j, column in enumerate(square):
+        builder.store(column, _pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4)
+
+
+def _binary(python: Any, instruction: str) -> None:
+    emit = _instruction(_vector, _vector, _vector)(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    overload(python, jit_options={"forceinline": True})(
+        lambda a, b: (lambda a, b: emit(a, b)) if a == b == _vector else None
+    )
+
+
+_binary(operator.add, "fadd")
+_binary(operator.sub, "fsub")
+_binary(operator.mul, "fmul")
+_binary(operator.truediv, "fdiv")
+
+
+@inlined
+def sigmoid(x: Vector) -> Vector:
+    """1 / (1 + 2^t) to float32 accuracy: 2^round(t) from the exponent bits, the rest by its series."""
+    t = at_most(at_least(x * splat(-1.4426950408889634), splat(-120.0)), splat(120.0))
+    shift = splat(1.5 * 2.0**23 + 127)  # Adding it leaves round(t) + 127 in the low bits.
+    rounded = t + shift
+    r = t - (rounded - shift)
+    series = fma(r, splat(1.5403530393381608e-4), splat(1.3333558146428443e-3))  # ln(2)^n / n!
+    series = fma(r, series, splat(9.618129107628477e-3))
+    series = fma(r, series, splat(5.550410866482158e-2))
+    series = fma(r, series, splat(0.2402265069591007))
+    series = fma(r, series, splat(0.6931471805599453))
+    series = fma(r, series, splat(1.0))
+    return splat(1.0) / fma(series, _low_bits_as_exponent(rounded), splat(1.0))
+
+
+@helper
+def zeros(count: int) -> Array:
+    """Float32 zeros that start on a cache line."""
+    memory = np.zeros(count + 16, np.float32)
+    skip = (16 - (np.int64(memory.ctypes.data) // 4) % 16) % 16
+    return memory[skip : skip + count]
+
+
+def padded(count: int, multiple: int = LANES) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,71 @@
+"""Kernels of `ops.traces`."""
+
+import numpy as np
+
+from regrow.ops.kernels.blocks import ROWS, SPAN, fold, product, span_weights
+from regrow.ops.kernels.compiler import Array, helper, kernel, prange
+from regrow.ops.kernels.simd import LANES, load, splat, store, zeros
+
+_TILE = 64
+
+
+@kernel
+def update_chosen(trace: Array, chosen: Array, values: Array, decay: float) -> None:
+    for seed in prange(len(trace)):
+        own, rows = trace[seed], chosen[seed]
+        for row in range(len(rows)):
+            increment = (1 - decay) * values[seed, row]
+            for j in range(rows.shape[1]):
+                w = np.uint32(rows[row, j])
+                own[w] = decay * own[w] + increment
+
+
+@helper
+def _gram_sum(out: Array, z: Array, decay: float) -> None:
+    (count, width), size, flat = z.shape, len(out), z.reshape(-1)
+    example_weights, scaled = span_weights(decay), zeros(_TILE * width + ROWS)
+    span_sum, trace = zeros((size + ROWS) * width), np.zeros(size * width)
+    rows = np.arange(0, _TILE * width, width)
+    for start in range(0, count, SPAN):
+        steps = min(SPAN, count - start)
+        for first in range(0, steps, _TILE):
+            tile, at = rows[: min(_TILE, steps - first)], (start + first) * width
+            for t in range(len(tile)):
+                weight = splat(example_weights[SPAN - steps + first + t])
+                for column in range(t * width, (t + 1) * width, LANES):
+                    store(scaled, column, weight * load(flat, at + column))
+            for column in range(0, size, LANES):  # Only the upper triangle.
+                upper = min(size, column + LANES)
+                product(span_sum, (column, width), scaled, (0, 1, width), flat, at + column, tile, upper, True)
+        fold(trace, span_sum, decay**steps)
+    for i in range(size):
+        for j in range(i, size):
+            out[i, j] = out[j, i] = trace[i * width + j]
+
+
+@kernel
+def gram_sum(out: Array, z: Array, decay: float) -> None:
+    for seed in prange(len(z)):
+        _gram_sum(out[seed], z[seed], decay)
+
+
+@helper
+def _pair_sum(out: Array, z: Array, pairs: Array, decay: float) -> None:
+    example_weights, span_sum = span_weights(decay), zeros(len(out))
+    out[:] = 0.0
+    for start in range(0, len(z), SPAN):
+        steps = min(SPAN, len(z) - start)
+        for first in range(0, steps, 16):  # Few enough rows to stay in the cache.
+            rows, weights = z[start + first : start + min(steps, first + 16)], example_weights[SPAN - steps + first :]
+            for pair in range(len(out)):
+                i, j, partial = np.uint64(pairs[pair, 0]), np.uint64(pairs[pair, 1]), np.float32(0)
+                for t in range(len(rows)):
+                    partial += weights[t] * rows[t, i] * rows[t, j]
+                span_sum[pair] += partial
+        fold(out, span_sum, decay**steps)
+
+
+@kernel
+def pair_sum(out: Array, z: Array, pairs: Array, decay: float) -> None:
+    for seed in prange(len(z)):
+        _pair_sum(out[seed], z[seed], pairs[seed], decay)

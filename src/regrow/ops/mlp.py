@@ -1,0 +1,108 @@
+"""Bias-free ReLU networks with one sigmoid output, one for each of S seeds.
+
+`weights` is [S, W]: every layer's [outputs, inputs] matrix, flattened and joined.
+`picks` is [S, N]: the rows of the data that each seed sees.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from regrow.ops.backend import has_kernel
+from regrow.ops.kernels import frozen, masks, tiles, training
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A data set, with its rows padded to the width that the kernels read."""
+
+    rows: Tensor
+    labels: Tensor
+    inputs: int
+
+    @classmethod
+    def of(cls, inputs: Tensor, labels: Tensor) -> "Examples":
+        count = inputs.shape[1]
+        padding = int(tiles.plan((count, 1))[0, tiles.WIDTH]) - count
+        return cls(torch.nn.functional.pad(inputs.float(), (0, padding)), labels.float(), count)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, picks: Tensor) -> Tensor:
+        return self.rows[:, : self.inputs][picks]
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(self.rows.to(device), self.labels.to(device), self.inputs)
+
+
+def shapes(sizes: Sizes) -> list[tuple[int, int]]:
+    return [(outputs, inputs) for inputs, outputs in pairwise(sizes)]
+
+
+def matrices(flat: Tensor, layer_shapes: list[tuple[int, int]]) -> list[Tensor]:
+    """Views of `flat` [..., W] as one [..., outputs, inputs] matrix a layer."""
+    parts = flat.split([outputs * inputs for outputs, inputs in layer_shapes], dim=-1)
+    return [part.unflatten(-1, shape) for part, shape in zip(parts, layer_shapes, strict=True)]
+
+
+def activate(sums: Tensor, is_output: bool) -> Tensor:
+    return sums.sigmoid() if is_output else sums.relu()
+
+
+def forward(layers: list[Tensor], inputs: Tensor) -> list[Tensor]:
+    """Every level's activations [S, N, units], from the inputs to the output."""
+    levels = [inputs]
+    for layer in layers:
+        levels.append(activate(levels[-1] @ layer.mT, layer is layers[-1]))
+    return levels
+
+
+def backward(layers: list[Tensor], levels: list[Tensor], output_slope: Tensor) -> list[Tensor]:
+    """Derivatives with respect to each layer's pre-activations, given that with respect to the output."""
+    slopes = [output_slope * levels[-1] * (1 - levels[-1])]
+    for layer, level in zip(layers[:0:-1], levels[-2:0:-1], strict=True):
+        slopes.insert(0, (slopes[0] @ layer) * (level > 0))
+    return slopes
+
+
+def predict(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor) -> Tensor:
+    """[S, N] outputs."""
+    if has_kernel(weights):
+        out = weights.new_empty(picks.shape)
+        frozen.predict(out, tiles.plan(sizes), weights, data.rows.view(-1), picks.contiguous())
+        return out
+    layers = matrices(weights, shapes(sizes))
+    return torch.cat([forward(layers, data[part])[-1][..., 0] for part in picks.split(2048, dim=1)], dim=1)
+
+
+def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: int, lr: float) -> None:
+    """Plain SGD on the mean squared error of consecutive batches, in place."""
+    if has_kernel(weights):
+        training.train(weights, tiles.plan(sizes), data.rows.view(-1), picks.contiguous(), data.labels, batch, lr)
+        return
+    layers = matrices(weights, shapes(sizes))
+    for part in picks.split(batch, dim=1):
+        levels = forward(layers, data[part])
+        slopes = backward(layers, levels, 2 * (levels[-1] - data.labels[part, None]) / part.shape[1])
+        for layer, slope, inputs in zip(layers, slopes, levels[:-1], strict=True):
+            layer.baddbmm_(slope.mT, inputs, alpha=-lr)
+
+
+def disconnected(mask: Tensor, sizes: Sizes) -> Tensor:
+    """[S, W]: the weights in `mask` that lie on no path from an input to an output."""
+    if has_kernel(mask):
+        out = torch.empty_like(mask)
+        masks.disconnected(out.view(torch.uint8), mask.view(torch.uint8), np.array(sizes))
+        return out
+    layers = matrices(mask.clone(), shapes(sizes))
+    for below, above in pairwise(layers):
+        above &= below.any(dim=2)[:, None, :]
+    for above, below in pairwise(reversed(layers)):
+        below &= above.any(dim=1)[:, :, None]
+    return mask & ~torch.cat([layer.flatten(1) for layer in layers], dim=1)

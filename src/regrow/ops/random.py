@@ -1,0 +1,83 @@
+"""Random draws as pure functions of a seed, a purpose and a position.
+
+There is no generator state, so a draw cannot depend on other seeds, windows, threads or devices,
+and a checkpoint needs only the position. S is the number of seeds.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from regrow.ops.backend import has_kernel
+from regrow.ops.kernels import draws
+from regrow.ops.kernels.splitmix import below, bits, centred
+
+LARGEST_BOUND = 2**31 - 1
+
+
+def keys(seeds: Sequence[int], purpose: str, device: torch.device | str = "cpu") -> Tensor:
+    """[S] keys of independent streams."""
+    digests = (hashlib.blake2b(f"{purpose}:{seed}".encode(), digest_size=8).digest() for seed in seeds)
+    return torch.tensor([int.from_bytes(digest, "little", signed=True) for digest in digests], device=device)
+
+
+def uniform(keys: Tensor, start: int, count: int, limit: float = 1.0) -> Tensor:
+    """[S, count] float32 from U(-limit, limit), for the positions from `start` on. Never exactly 0."""
+    scale = limit * 2.0**-24
+    if has_kernel(keys):
+        out = keys.new_empty((len(keys), count), dtype=torch.float32)
+        draws.uniform(out, keys, start, scale)
+        return out
+    return centred(_bits(keys, start, count)).float() * scale
+
+
+def integers(keys: Tensor, start: int, count: int, bound: int) -> Tensor:
+    """[S, count] integers from 0 to bound-1, drawn with replacement."""
+    if has_kernel(keys):
+        out = keys.new_empty((len(keys), count))
+        draws.integers(out, keys, start, bound)
+        return out
+    return below(_bits(keys, start, count), bound)
+
+
+def permutation(keys: Tensor, count: int) -> Tensor:
+    """[S, count] orderings of 0 .. count-1."""
+    return _bits(keys, 0, count).argsort(dim=1)
+
+
+def distinct(keys: Tensor, start: int, rows: int, size: int, bound: int) -> Tensor:
+    """[S, rows, size] integers below `bound`. Each row is a uniform subset, by Floyd's algorithm.
+
+    Draw j is uniform on 0 .. spare+j, and becomes spare+j if the row holds it already.
+    """
+    spare, j = bound - size, torch.arange(size, device=keys.device)
+    drawn = below(bits(_bits(keys, start, rows)[..., None], j), spare + j + 1)
+    ordered, order = drawn.sort(dim=-1, stable=True)
+    repeats = torch.nn.functional.pad(ordered.diff(dim=-1) == 0, (1, 0))
+    taken = torch.zeros_like(repeats).scatter_(-1, order, repeats)
+    # A draw also clashes with the substitute of an earlier one that clashed. Such chains are short.
+    earlier, is_substitute = (drawn - spare).clamp(min=0), (drawn >= spare) & (drawn < spare + j)
+    while not torch.equal(taken, grown := taken | (is_substitute & taken.gather(-1, earlier))):
+        taken = grown
+    return torch.where(taken, spare + j, drawn)
+
+
+def subsets(keys: Tensor, start: int, rows: int, size: int, members: Tensor) -> Tensor:
+    """[S, rows, size] int32 entries of `members` [S, M], without replacement within a row."""
+    if has_kernel(keys):
+        out = keys.new_empty((len(keys), rows, size), dtype=torch.int32)
+        draws.subsets(out, keys, start, members)
+        return out
+    ranks = distinct(keys, start, rows, size, members.shape[1])
+    return members.gather(1, ranks.flatten(1)).view_as(ranks).int()
+
+
+def at(keys: Tensor, positions: Tensor) -> Tensor:
+    """Random int64 values, one for each key and position."""
+    return bits(keys, positions)
+
+
+def _bits(keys: Tensor, start: int, count: int) -> Tensor:
+    return at(keys[:, None], torch.arange(start, start + count, device=keys.device))

@@ -1,0 +1,7 @@
+"""A LightningModule for each task. None of them knows a pruner."""
+
+from regrow.tasks.mnist_prune import MnistPrune
+from regrow.tasks.mnist_train import MnistTrain
+from regrow.tasks.synthetic import Synthetic
+
+__all__ = ["MnistPrune", "MnistTrain", "Synthetic"]

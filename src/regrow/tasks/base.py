@@ -1,0 +1,125 @@
+"""What the command line needs of a task, and the loop that the streaming tasks share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch import Tensor
+
+from regrow.data.windows import Windows
+from regrow.errors import InputError, whole
+from regrow.ops.backend import trace_dtype
+from regrow.schedules import Periodic
+from regrow.tasks.history import History
+from regrow.views import View
+
+
+class Task(LightningModule):
+    """`position` counts the examples that each seed has seen, out of `steps`."""
+
+    version = 1
+    metrics: tuple[str, ...]
+    fingerprint = ""
+    """Names the data that the task has read."""
+
+    def __init__(self, seeds: Sequence[int], steps: int) -> None:
+        super().__init__()
+        self.seeds, self.steps, self.position = tuple(seeds), whole("steps", steps), 0
+        self.history = History(self.metrics, self.seeds)
+
+    def trainer_settings(self) -> dict[str, Any]:
+        """Arguments with which a Trainer runs the task to its end."""
+        raise NotImplementedError
+
+    def check(self, trainer: Trainer) -> None:
+        """Refuses a Trainer that cannot run the task."""
+        if not isinstance(trainer.strategy, SingleDeviceStrategy):
+            raise InputError(
+                f"{type(self).__name__} runs on one device. Use trainer.devices=1 and the default strategy, "
+                "and fill more devices with a launcher such as hydra/launcher=joblib."
+            )
+
+    def setup(self, stage: str) -> None:
+        self.check(self.trainer)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"position": self.position, "history": self.history.state_dict()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.position = state["position"]
+        self.history.load_state_dict(state["history"])
+
+
+class StreamTask(Task):
+    """Runs all its seeds at once, a window of the stream at a time.
+
+    A window ends at the next row of metrics, at the next event of any Callback that has a `next_event`,
+    or after `window` steps. Rows fall every `log_every` steps, in phase with `log_start`.
+    """
+
+    TAIL = 1000
+    """A row measures this many steps before it, or all since the last row if those are fewer."""
+
+    view: View
+    """The latest window."""
+
+    def __init__(
+        self, seeds: Sequence[int], steps: int, window: int, log_every: int, log_start: int | None = None
+    ) -> None:
+        super().__init__(seeds, steps)
+        self.automatic_optimization = False
+        self.window = whole("window", window)
+        grid = Periodic(log_every, log_start)
+        self._rows = Periodic(grid.every, grid.first % grid.every)
+        self._tail_sums: dict[str, Tensor] = {}
+
+    def advance(self, window: range, measured: range) -> dict[str, Tensor]:
+        """Takes the window's steps, and returns [S, len(measured)] values whose means the next row needs."""
+        raise NotImplementedError
+
+    def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
+        """A row of metrics, before any event at this step."""
+        raise NotImplementedError
+
+    def trainer_settings(self) -> dict[str, Any]:
+        return {"max_epochs": 1}
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def check(self, trainer: Trainer) -> None:
+        super().check(trainer)
+        if trainer.precision != "32-true":
+            raise InputError(f"{type(self).__name__} computes in float32. Use trainer.precision=32-true.")
+
+    def train_dataloader(self) -> Windows:
+        return Windows(lambda: self.position, self._next_stop, self.steps)
+
+    def transfer_batch_to_device(self, batch: range, device: torch.device, dataloader_idx: int) -> range:
+        return batch
+
+    def training_step(self, window: range) -> None:
+        row = min(self._rows.next_event(window.start), self.steps)
+        tail_start = max(row - self.TAIL, self.history.steps[-1] if self.history.steps else 0)
+        measured = range(min(max(tail_start, window.start), window.stop), window.stop)
+        for name, values in self.advance(window, measured).items():
+            total = values.to(trace_dtype(self.device)).sum(dim=1).cpu()
+            self._tail_sums[name] = total + self._tail_sums[name] if name in self._tail_sums else total
+        self.position = window.stop
+        if self.position == row:
+            self.history.add(row, **self.measure({name: s / (row - tail_start) for name, s in self._tail_sums.items()}))
+            self._tail_sums = {}
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {"tail_sums": self._tail_sums}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self._tail_sums = dict(state["tail_sums"])
+
+    def _next_stop(self, start: int) -> int:
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        events = (callback.next_event(start) for callback in callbacks if hasattr(callback, "next_event"))
+        return min(start + self.window, self._rows.next_event(start), *filter(None, events))

@@ -1,0 +1,77 @@
+"""The pruning phase of the even/odd task (Shah 2023, section 4.2.2)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from regrow.data.mnist import EvenOdd
+from regrow.errors import whole
+from regrow.ops import mlp, random
+from regrow.tasks.base import StreamTask
+from regrow.tasks.mnist_train import MnistTrain, Networks, evaluate
+from regrow.views.frozen import FrozenNetworks
+
+
+class MnistPrune(StreamTask):
+    """Trained networks, frozen, meet training images drawn with replacement.
+
+    `training` is passed to `MnistTrain`. The test set is evaluated in the first and last row and
+    every `test_every` rows.
+    """
+
+    metrics = ("rmse", "mae", "sparsity", "test_rmse", "test_error_pct")
+    weights: Tensor
+    mask: Tensor
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        data: EvenOdd,
+        networks: Networks,
+        steps: int = 50_000_000,
+        log_every: int = 10_000,
+        log_start: int | None = None,
+        test_every: int = 100,
+        window: int = 10_000,
+        **training: Any,
+    ) -> None:
+        super().__init__(seeds, steps, window, log_every, log_start)
+        self.data, self.networks, self.test_every = data, networks, whole("test_every", test_every)
+        self._training = partial(MnistTrain, data=data, **training)
+        untrained = self._training(self.seeds)
+        self.sizes, self.fingerprint = untrained.sizes, f"{data.fingerprint}, training {untrained.version}"
+        self.shapes = mlp.shapes(self.sizes)
+        self.register_buffer("weights", untrained.weights)
+        self.register_buffer("mask", torch.ones_like(self.weights, dtype=torch.bool))
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.position == 0:  # A checkpoint is loaded after this, and a second fit keeps its pruning.
+            self.weights.copy_(self.networks.fetch(self._training, self.seeds, self.trainer))
+
+    def on_fit_start(self) -> None:
+        train, keys = self.data.train.to(self.device), random.keys(self.seeds, "stream", self.device)
+        self._frozen = FrozenNetworks(self.seeds, self.sizes, self.weights, self.mask, train, keys)
+        self._test = self.data.test.to(self.device)
+
+    def remove_weights(self, positions: Tensor) -> None:
+        self.mask.scatter_(1, positions, False)
+        self.weights.scatter_(1, positions, 0.0)
+
+    def advance(self, window: range, measured: range) -> dict[str, Tensor]:
+        self.view = self._frozen.view(window.start, window.stop)
+        if not measured:
+            return {}
+        data, picks = self._frozen.data, self._frozen.picks(measured.start, measured.stop)
+        errors = mlp.predict(self.weights, self.sizes, data, picks) - data.labels.take(picks)
+        return {"squared": errors.square(), "absolute": errors.abs()}
+
+    def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
+        sparsity = int((~self.mask[0]).sum()) / self.mask.shape[1]
+        row: dict[str, Tensor | float] = {"rmse": means["squared"].sqrt(), "mae": means["absolute"], "sparsity": sparsity}
+        if len(self.history) % self.test_every == 0 or self.position == self.steps:
+            row["test_rmse"], _, row["test_error_pct"] = evaluate(self.weights, self.sizes, self._test)
+        return row

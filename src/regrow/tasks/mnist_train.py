@@ -1,0 +1,92 @@
+"""The training phase of the even/odd task (Shah 2023, section 4.2.1)."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from regrow.data.mnist import EvenOdd
+from regrow.errors import positive, whole, widths
+from regrow.ops import mlp, random
+from regrow.ops.backend import trace_dtype
+from regrow.tasks.base import StreamTask
+
+
+class Networks(Protocol):
+    """A cache of trained networks."""
+
+    def store(self, task: "MnistTrain") -> None: ...
+
+    def fetch(self, training: Callable[[Sequence[int]], "MnistTrain"], seeds: Sequence[int], like: Trainer) -> Tensor: ...
+
+
+class MnistTrain(StreamTask):
+    """Plain SGD on the squared error, from PyTorch's default initialisation, with a row for each epoch.
+
+    `steps` counts examples and replaces `epochs` when it is given.
+    """
+
+    metrics = ("rmse", "mae", "test_rmse", "test_error_pct")
+    weights: Tensor
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        data: EvenOdd,
+        steps: int | None = None,
+        epochs: int = 20,
+        lr: float = 0.05,
+        batch_size: int = 16,
+        hidden: Sequence[int] = (20, 20, 20, 20, 20),
+        networks: Networks | None = None,
+    ) -> None:
+        epoch = len(data.train)
+        super().__init__(seeds, whole("epochs", epochs) * epoch if steps is None else steps, epoch, epoch)
+        self.data, self.networks, self.fingerprint = data, networks, data.fingerprint
+        self.lr, self.batch_size = positive("lr", lr), whole("batch_size", batch_size)
+        self.sizes = (data.train.inputs, *widths("hidden", hidden), 1)
+        layers = [
+            random.uniform(random.keys(self.seeds, f"layer {layer}"), 0, outputs * inputs, 1 / math.sqrt(inputs))
+            for layer, (outputs, inputs) in enumerate(mlp.shapes(self.sizes))
+        ]
+        self.register_buffer("weights", torch.cat(layers, dim=1))
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """All that a seed's trained network depends on, but for the device."""
+        settings = {"steps": self.steps, "lr": self.lr, "batch_size": self.batch_size, "sizes": list(self.sizes)}
+        return settings | {"version": [self.version, self.data.version], "data": self.fingerprint}
+
+    def on_fit_start(self) -> None:
+        self._train, self._test = self.data.train.to(self.device), self.data.test.to(self.device)
+
+    def advance(self, window: range, measured: range) -> dict[str, Tensor]:
+        keys = random.keys(self.seeds, f"epoch {window.start // len(self._train)}", self.device)
+        order = random.permutation(keys, len(self._train))[:, : len(window)]
+        mlp.train(self.weights, self.sizes, self._train, order, self.batch_size, self.lr)
+        return {}
+
+    def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
+        rmse, mae, _ = evaluate(self.weights, self.sizes, self._train)
+        test_rmse, _, test_error = evaluate(self.weights, self.sizes, self._test)
+        return {"rmse": rmse, "mae": mae, "test_rmse": test_rmse, "test_error_pct": test_error}
+
+    def on_train_end(self) -> None:
+        if self.networks and self.position == self.steps:
+            self.networks.store(self)
+
+
+def evaluate(weights: Tensor, sizes: mlp.Sizes, data: mlp.Examples) -> tuple[Tensor, Tensor, Tensor]:
+    """Each network's RMSE, mean absolute error and percentage of wrong answers, over all of `data`."""
+    everything = torch.arange(len(data), device=weights.device).expand(len(weights), -1)
+    outputs = mlp.predict(weights, sizes, data, everything)
+    errors = (outputs - data.labels).abs().to(trace_dtype(weights.device))
+    # A running sum has one order of addition, however many seeds and threads there are.
+    squared, absolute, wrong = (
+        values.cumsum(dim=1, dtype=errors.dtype)[:, -1] / len(data)
+        for values in (errors.square(), errors, (outputs > 0.5) != data.labels)
+    )
+    return squared.sqrt(), absolute, 100 * wrong

@@ -1,0 +1,134 @@
+"""Online regression on random features (Shah 2023, chapter 6)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from regrow.data.teacher import Teacher, random_features
+from regrow.errors import flag, fraction, positive, whole
+from regrow.estimators import AllPairs
+from regrow.ops import features as ops
+from regrow.ops import random
+from regrow.tasks.base import StreamTask
+from regrow.views.readout import ReadoutView
+from regrow.views.units import Signals, State, Units, rows
+
+_WINDOW_FLOATS = 2**22
+"""Bounds a window's features for each seed, so that memory does not grow with wide layers."""
+
+
+class Synthetic(StreamTask):
+    """Sigmoid features, normalised online (Alg. 4), under a linear readout that learns by SGD.
+
+    `correlated_pct` is the share of features older than `maturity` that are correlated with another such
+    feature. It costs O(features^2), and `correlations=False` leaves it out.
+    """
+
+    metrics = ("mse", "correlated_pct")
+    view: ReadoutView
+    incoming: Tensor
+    weights: Tensor
+    mean: Tensor
+    variance: Tensor
+    born: Tensor
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        steps: int = 20_000_000,
+        features: int = 25,
+        teacher_features: int = 100,
+        inputs: int = 5,
+        input_limit: float = 10.0,
+        standardised_teacher: bool = True,
+        lr: float = 0.01,
+        l2: float = 0.0,
+        normaliser_decay: float = 0.999,
+        variance_floor: float = 0.001,
+        correlations: bool = True,
+        maturity: int = 100_000,
+        log_every: int = 10_000,
+        window: int = 10_000,
+    ) -> None:
+        self.features, self.inputs = whole("features", features), whole("inputs", inputs)
+        width = ops.padded_width(self.features)
+        super().__init__(seeds, steps, min(whole("window", window), max(1, _WINDOW_FLOATS // width)), log_every)
+        self.lr, self.l2 = positive("lr", lr), positive("l2", l2, zero=True)
+        self.normaliser = fraction("normaliser_decay", normaliser_decay), positive("variance_floor", variance_floor)
+        self.maturity, self.units = whole("maturity", maturity, least=0), [_Features(self)]
+        self._all_pairs = AllPairs() if flag("correlations", correlations) else None
+        self._correlations: State = {}
+        if self._all_pairs:
+            self._all_pairs.check(self.units[0])
+        self.teacher = Teacher(
+            self.seeds,
+            whole("teacher_features", teacher_features),
+            self.inputs,
+            positive("input_limit", input_limit),
+            flag("standardised_teacher", standardised_teacher),
+        )
+        count = len(self.seeds)
+        self.register_buffer("incoming", torch.zeros(count, self.inputs, width))
+        for name, value in {"weights": 0.0, "mean": 0.5, "variance": 1.0}.items():
+            self.register_buffer(name, torch.full((count, width), value))
+        self.register_buffer("born", torch.zeros(count, self.features, dtype=torch.long))
+        first = self.units[0].draw(random.keys(self.seeds, "first features"), self.features)
+        self.replace(torch.arange(self.features).expand(count, -1), first)
+
+    def on_fit_start(self) -> None:
+        self._z = self.weights.new_empty(self.window * self.weights.numel())  # Fresh pages would cost a third more.
+        if self._all_pairs:
+            initial = self._all_pairs.initial(self.units[0], self.device)
+            self._correlations = {"r": self._correlations.get("r", initial["r"]).to(initial["r"])}
+
+    def advance(self, window: range, measured: range) -> dict[str, Tensor]:
+        self.examples = x, y = self.teacher(window.start, window.stop)
+        z = self._z[: len(window) * self.weights.numel()].view(len(self.seeds), len(window), -1)
+        ops.normalise(z, x, self.incoming, self.mean, self.variance, *self.normaliser)
+        descent = ops.learn(self.weights, z, y, self.lr, self.l2)
+        self.view = ReadoutView(self.seeds, window.start, descent, self.weights[:, : self.features])
+        if self._all_pairs:
+            self._all_pairs.observe(self._correlations, self.view, len(window))
+        return {"mse": descent.errors[:, measured.start - window.start :].square()}
+
+    def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
+        if not self._all_pairs:
+            return {"mse": means["mse"]}
+        mature = self.position - self.born > self.maturity
+        linked = (self._correlations["r"].abs() > self._all_pairs.threshold) & mature[:, None] & mature[..., None]
+        linked.diagonal(dim1=1, dim2=2).zero_()
+        share = linked.any(dim=2).sum(dim=1).cpu().double() / mature.sum(dim=1).cpu()
+        return {"mse": means["mse"], "correlated_pct": 100 * share}
+
+    def replace(self, chosen: Tensor, incoming: Tensor) -> None:
+        self.incoming.mT[rows(chosen), chosen] = incoming
+        for state, value in (self.weights, 0), (self.mean, 0), (self.variance, 1), (self.born, self.position):
+            state.scatter_(1, chosen, value)
+        if self._all_pairs and self._correlations:
+            self._all_pairs.forget(self._correlations, chosen)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return super().get_extra_state() | {"correlations": self._correlations}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        self._correlations = dict(state["correlations"])
+
+
+class _Features(Units):
+    def __init__(self, task: Synthetic) -> None:
+        self.task, self.name, self.count, self.seeds = task, "the learner", task.features, task.seeds
+
+    def outgoing(self, flat: Tensor) -> list[Tensor]:
+        return [flat[..., None]]
+
+    def normalised(self, statistics: State, decay: float) -> Signals:
+        return self.task.view
+
+    def draw(self, keys: Tensor, count: int) -> Tensor:
+        return random_features(keys, count, self.task.inputs)
+
+    def replace(self, chosen: Tensor, incoming: Tensor) -> None:
+        self.task.replace(chosen, incoming)
