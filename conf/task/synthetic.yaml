@@ -23,6 +23,13 @@ task:
   log_every: 10_000
   window: 10_000
 
+decorrelator:  # Runs if an estimator is chosen.
+  _target_: regrow.callbacks.Decorrelator
+  estimator: ${estimator}
+  share: 0.05
+  extra: false  # true: its share comes on top of the schedule's.
+  stop: null  # The last step at which it acts.
+
 callbacks:
   pruner:
     _target_: regrow.callbacks.GenerateAndTest
@@ -32,11 +39,6 @@ callbacks:
     start: ${schedule.start}
     share: ${schedule.share}
     newborn: median
-  estimator:
-    _target_: regrow.callbacks.Decorrelator
-    estimator: ${estimator}
-    share: 0.05
-    extra: false
-    stop: null
+  estimator: ${decorrelator}
 
 score: {metric: mse, last: 0.2, plot: [mse, correlated_pct]}

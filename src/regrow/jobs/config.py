@@ -16,7 +16,7 @@ Config = dict[str, Any]
 METHOD_GROUPS = ("pruner", "estimator", "generator")
 _KEYS = {
     *METHOD_GROUPS,
-    *("task", "data", "schedule", "trainer", "logger", "callbacks", "score", "task_defaults"),
+    *("task", "data", "schedule", "decorrelator", "trainer", "logger", "callbacks", "score", "task_defaults"),
     *("seed", "runs", "steps", "data_dir", "results_dir", "kernels", "threads", "checkpoint_seconds"),
 }
 

@@ -126,24 +126,19 @@ class _Sweep:
         pooled: dict[str, Arm] = {}
         for job, folder in finished:
             label = " ".join([job.arm, *(text for text in job.swept if not text.startswith("seed="))]).strip()
-            pooled.setdefault(label, Arm([])).results.append(Result(folder))
+            pooled.setdefault(label, Arm([], job.arm if self.select else "")).results.append(Result(folder))
         named = Sweep(pooled) if self.jobs[0].arm else Sweep.of(Result(folder) for _, folder in finished)
         summarise(named, self.folder)
         if not self.failures:
             manifest = {label: [result.folder.name for result in arm.results] for label, arm in named.arms.items()}
             (self.folder / "jobs.json").write_text(json.dumps(manifest, indent=2) + "\n")
             if self.select:
-                self._select(pooled)
+                self._select(named.table())
 
-    def _select(self, pooled: dict[str, Any]) -> None:
-        from regrow.results import Sweep
-
-        selected = {}
-        for arm in dict.fromkeys(job.arm for job in self.jobs):
-            table = Sweep({label: each for label, each in pooled.items() if label.split(" ")[0] == arm}).table()
-            if not table.best.any():
-                raise InputError(f"Every setting of {arm} has a seed that diverged. Search over smaller step sizes.")
-            selected[arm] = table.method[table.best].item().removeprefix(arm).strip()
+    def _select(self, table: Any) -> None:
+        selected = dict(label.partition(" ")[::2] for label in table.method[table.best])
+        if lost := {job.arm for job in self.jobs} - selected.keys():
+            raise InputError(f"Every setting of {min(lost)} has a seed that diverged. Search over smaller step sizes.")
         path = writable(self.results / "selected") / f"{slug(self.experiment or 'sweep')}.yaml"
         OmegaConf.save(OmegaConf.create(selected), path)
         print(f"Selected, in {path}:\n{OmegaConf.to_yaml(selected)}")

@@ -21,6 +21,8 @@ class Arm:
     """Jobs with the same settings, whose seeds are pooled."""
 
     results: list[Result]
+    contest: str = ""
+    """Only arms of one task and contest compete to be the best."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -113,7 +115,7 @@ class Sweep:
     def table(self) -> pd.DataFrame:
         """A row for each method: its score with a 95% interval, and the seeds that diverged or are missing.
 
-        `best` marks each task's lowest mean among the methods that have all their seeds.
+        `best` marks each contest's lowest mean among the methods that have all their seeds.
         """
         rows = []
         for label, arm in self.arms.items():
@@ -124,8 +126,8 @@ class Sweep:
             rows.append(row | seeds | self._varying_of(arm))
         table = pd.DataFrame(rows)
         complete = table["mean"].where(np.isfinite(table["mean"]) & (table.missing.map(len) == 0))
-        tasks = pd.Series([arm.settings["task"] for arm in self.arms.values()])
-        return table.assign(best=complete.groupby(tasks).rank(method="first") == 1)
+        contests = pd.Series([(arm.settings["task"], arm.contest) for arm in self.arms.values()])
+        return table.assign(best=complete.groupby(contests).rank(method="first") == 1)
 
     def _varying_of(self, arm: Arm) -> dict[str, Any]:
         return {key: arm.settings.get(key) for key in self.varying}
@@ -133,7 +135,7 @@ class Sweep:
 
 def _keys(arms: list[Arm]) -> list[str]:
     """Keys that users set come before those that are derived from them."""
-    order = ("schedule", "pruner", "estimator", "generator", "steps", "data", "task")
+    order = ("schedule", "pruner", "estimator", "generator", "decorrelator", "steps", "data", "task")
     rank = {group: place for place, group in enumerate(order)}
 
     def priority(key: str) -> tuple[int, bool, int]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regrow.ops.kernels.blocks import SPAN, fold, span_weights
+from regrow.ops.kernels.blocks import ROWS, SPAN, fold, product, span_weights
 from regrow.ops.kernels.compiler import Array, helper, kernel, prange
 from regrow.ops.kernels.simd import (
     LANES,
@@ -19,25 +19,30 @@ from regrow.ops.kernels.simd import (
     zeros,
 )
 
-_TILE = 32
+_TILE = 8 * ROWS
+
+
+@helper
+def _copy(out: Array, source: Array) -> None:
+    """Slice assignment takes seconds to compile."""
+    for i in range(len(source)):
+        out[i] = source[i]
 
 
 @helper
 def _teach(out: Array, x: Array, incoming: Array, outgoing: Array) -> None:
-    (count, inputs), flat = x.shape, incoming.reshape(-1)
-    columns, sums, result = zeros(inputs * LANES), zeros(len(outgoing) * LANES), zeros(LANES)
+    (count, inputs), units = x.shape, len(outgoing)
+    columns, rows = zeros(inputs * LANES), np.arange(0, inputs * LANES, LANES)
+    weights, sums, result = zeros((units + ROWS) * inputs), zeros((units + ROWS) * LANES), zeros(LANES)
+    _copy(weights, incoming.reshape(-1))
     for first in range(0, count, LANES):
         lanes = min(LANES, count - first)
         for lane in range(lanes):
             for k in range(inputs):
                 columns[k * LANES + lane] = x[first + lane, k]
-        for unit in range(len(outgoing)):
-            partial = splat(0.0)
-            for k in range(inputs):
-                partial = fma(splat(element(flat, unit * inputs + k)), load(columns, k * LANES), partial)
-            store(sums, unit * LANES, partial)
+        product(sums, (0, LANES), weights, (0, inputs, 1), columns, 0, rows, units, False)
         y = splat(0.0)
-        for unit in range(len(outgoing)):
+        for unit in range(units):
             y = fma(splat(element(outgoing, unit)), sigmoid(load(sums, unit * LANES)) - splat(0.5), y)
         store(result, 0, y)
         for lane in range(lanes):
@@ -54,17 +59,14 @@ def teach(out: Array, x: Array, incoming: Array, outgoing: Array) -> None:
 def _normalise(z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float) -> None:
     (count, inputs), width = x.shape, len(mean)
     flat_z, flat_x, flat_incoming = z.reshape(-1), x.reshape(-1), incoming.reshape(-1)
-    rate, h = splat(1 - decay), zeros(_TILE * LANES)
+    rate, h, tile = splat(1 - decay), zeros(_TILE * LANES), zeros(_TILE * inputs)
+    rows = np.arange(0, inputs * width, width)
     for first in range(0, count, _TILE):
         steps = min(_TILE, count - first)
+        _copy(tile, flat_x[first * inputs : (first + steps) * inputs])
         for column in range(0, width, LANES):
             # Three short loops overlap their steps better than one long one.
-            for t in range(steps):
-                partial = splat(0.0)
-                for k in range(inputs):
-                    value = splat(element(flat_x, (first + t) * inputs + k))
-                    partial = fma(value, load(flat_incoming, k * width + column), partial)
-                store(h, t * LANES, partial)
+            product(h, (0, LANES), tile, (0, inputs, 1), flat_incoming, column, rows, steps, False)
             for t in range(steps):
                 store(h, t * LANES, sigmoid(load(h, t * LANES)))
             mu, var = load(mean, column), load(variance, column)
@@ -88,7 +90,7 @@ def _learn(errors: Array, z: Array, y: Array, weights: Array, lr: float, shrink:
     """Takes two steps at a time, since the sum across lanes is slow and the second need not wait for it."""
     (count, width), flat = z.shape, z.reshape(-1)
     w, rate, loss = zeros(width), np.float32(lr), np.float32(shrink)
-    w[:] = weights
+    _copy(w, weights)
     for t in range(0, count, 2):
         now, following = t * width, min(t + 1, count - 1) * width
         first = second = overlap = splat(0.0)
@@ -104,7 +106,7 @@ def _learn(errors: Array, z: Array, y: Array, weights: Array, lr: float, shrink:
             v = load(w, column)
             v = fma(splat(rate * error), load(flat, now + column), fma(splat(-loss), v, v))
             store(w, column, fma(splat(rate * next_error), load(flat, following + column), fma(splat(-next_loss), v, v)))
-    weights[:] = w
+    _copy(weights, w)
 
 
 @kernel

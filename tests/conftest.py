@@ -1,0 +1,43 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from regrow.ops import use_kernels
+
+
+@pytest.fixture(params=[True, False], ids=["kernels", "torch"])
+def path(request):
+    """Runs a test on the CPU kernels, and on the torch definitions that accelerators use."""
+    with use_kernels(request.param):
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """A small made-up MNIST in torchvision's layout: a noisy pattern for each digit."""
+    root = tmp_path_factory.mktemp("made up data")
+    raw = root / "MNIST" / "raw"
+    raw.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 2, (10, 7, 7)).repeat(4, axis=1).repeat(4, axis=2) * 150
+    for name, count in ("train", 400), ("t10k", 100):
+        labels = rng.integers(0, 10, count).astype(np.uint8)
+        images = (patterns[labels] + rng.integers(0, 100, (count, 28, 28))).astype(np.uint8)
+        for kind, array in ("images-idx3", images), ("labels-idx1", labels):
+            header = np.array([0x800 + array.ndim, *array.shape], ">u4")
+            (raw / f"{name}-{kind}-ubyte").write_bytes(header.tobytes() + array.tobytes())
+    return root
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("REGROW_DATA_DIR"):
+        pytest.skip("set REGROW_DATA_DIR to run the tests on real data")
+    return os.environ["REGROW_DATA_DIR"]
