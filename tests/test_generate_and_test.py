@@ -92,7 +92,7 @@ def test_correlated_pct_counts_mature_features(path):
 
 
 def test_the_teacher_is_standardised_or_raw(path):
-    standardised, raw = (Teacher((0,), 1, 5, 10.0, choice) for choice in (True, False))
+    standardised, raw = (Teacher((0,), 1, 5, 10.0, choice) for choice in ("standardised", "raw"))
     x, y = raw(0, 20_000)
     np.testing.assert_allclose(y, (x @ raw.incoming.mT).sigmoid()[..., 0] * raw.outgoing, atol=1e-6)
     assert (standardised(0, 20_000)[1] / raw.outgoing).square().mean() == pytest.approx(1, abs=0.03)
@@ -150,7 +150,7 @@ def test_resampling_keeps_correlated_pairs_and_refills_uniformly(features):
 
 def test_a_diverged_seed_is_marked_and_leaves_the_others_alone(path):
     def run(seeds):
-        task = Synthetic(seeds, 30_000, 25, lr=0.08, log_every=5000)
+        task = Synthetic(seeds, 30_000, 25, lr=0.0805, log_every=5000)
         fit(task, GenerateAndTest(Activation(), every=5000, newborn="median"), Decorrelator(RandomPairs()))
         return task.history.values()
 

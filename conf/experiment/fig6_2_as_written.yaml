@@ -1,5 +1,5 @@
 # @package _global_
-# Figure 6.2 as the thesis's text has it.
+# Figure 6.2 as the thesis's text has it. The learner cannot fit a raw teacher's mean, so a centred one is shown too.
 defaults:
   - override /task: synthetic_as_written
 
@@ -10,6 +10,6 @@ hydra:
   sweeper:
     arms:
       none: estimator=none
-      l2: estimator=none task.l2=0.01
-      random: estimator=random
       ideal: estimator=ideal
+      none, centred: estimator=none task.teacher=centred
+      ideal, centred: estimator=ideal task.teacher=centred

@@ -13,7 +13,7 @@ task:
   teacher_features: 100
   inputs: 5
   input_limit: 10
-  standardised_teacher: true
+  teacher: standardised  # Or centred, or raw.
   lr: 0.01
   l2: 0
   normaliser_decay: 0.999

@@ -7,7 +7,7 @@ defaults:
 task:
   _name_: synthetic_as_written
   input_limit: 1
-  standardised_teacher: false
+  teacher: raw
 
 decorrelator:
   extra: true

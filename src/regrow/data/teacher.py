@@ -19,22 +19,27 @@ def random_features(keys: Tensor, count: int, inputs: int) -> Tensor:
 
 
 class Teacher(nn.Module):
-    """A fixed layer of sigmoid features for each seed, and a stream of inputs from U(-limit, limit)."""
+    """A fixed layer of sigmoid features for each seed, and a stream of inputs from U(-limit, limit).
+
+    The features are "raw", "centred" on 0.5, or "standardised": centred, and scaled by a deviation measured once.
+    """
 
     keys: Tensor
     incoming: Tensor
     outgoing: Tensor
     offset: Tensor
 
-    def __init__(self, seeds: tuple[int, ...], count: int, inputs: int, limit: float, standardised: bool) -> None:
+    def __init__(self, seeds: tuple[int, ...], count: int, inputs: int, limit: float, kind: str) -> None:
         super().__init__()
         self.inputs, self.limit = inputs, limit
         incoming = random_features(random.keys(seeds, "teacher's features"), count, inputs)
         outgoing = random.uniform(random.keys(seeds, "teacher's readout"), 0, count)
         offset = 0.5 * outgoing.double().cumsum(1)[:, -1:].float()  # `features.teach` centres the features.
-        if standardised:
+        if kind != "raw":
+            offset.zero_()
+        if kind == "standardised":
             deviations = [self._deviations(seed, weights) for seed, weights in zip(seeds, incoming, strict=True)]
-            outgoing, offset = outgoing / torch.stack(deviations), torch.zeros_like(offset)
+            outgoing /= torch.stack(deviations)
         self.register_buffer("keys", random.keys(seeds, "stream"), persistent=False)
         for name, value in {"incoming": incoming, "outgoing": outgoing, "offset": offset}.items():
             self.register_buffer(name, value)

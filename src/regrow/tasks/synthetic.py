@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from regrow.data.teacher import Teacher, random_features
-from regrow.errors import flag, fraction, positive, whole
+from regrow.errors import flag, fraction, one_of, positive, whole
 from regrow.estimators import AllPairs
 from regrow.ops import features as ops
 from regrow.ops import random
@@ -42,7 +42,7 @@ class Synthetic(StreamTask):
         teacher_features: int = 100,
         inputs: int = 5,
         input_limit: float = 10.0,
-        standardised_teacher: bool = True,
+        teacher: str = "standardised",
         lr: float = 0.01,
         l2: float = 0.0,
         normaliser_decay: float = 0.999,
@@ -67,7 +67,7 @@ class Synthetic(StreamTask):
             whole("teacher_features", teacher_features),
             self.inputs,
             positive("input_limit", input_limit),
-            flag("standardised_teacher", standardised_teacher),
+            one_of("teacher", teacher, ("standardised", "centred", "raw")),
         )
         count = len(self.seeds)
         self.register_buffer("incoming", torch.zeros(count, self.inputs, width))
