@@ -1,7 +1,8 @@
 """The methods, as Lightning Callbacks."""
 
+from regrow.callbacks.bcap import BCAP
 from regrow.callbacks.decorrelator import Decorrelator
 from regrow.callbacks.generate_and_test import GenerateAndTest
 from regrow.callbacks.weight_pruner import WeightPruner
 
-__all__ = ["Decorrelator", "GenerateAndTest", "WeightPruner"]
+__all__ = ["BCAP", "Decorrelator", "GenerateAndTest", "WeightPruner"]

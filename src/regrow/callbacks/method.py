@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
 from regrow.errors import InputError
 from regrow.views import View
@@ -74,6 +75,12 @@ def checked(name: str, value: object, kind: type[Kind], examples: str) -> Kind:
     if not isinstance(value, kind):
         raise InputError(f"{type(value).__name__} cannot be the {name} here. Use one such as {examples}.")
     return value
+
+
+def require_whole_model(trainer: Trainer, name: str) -> None:
+    strategy = type(trainer.strategy)
+    if not issubclass(strategy, SingleDeviceStrategy | DDPStrategy) or issubclass(strategy, DeepSpeedStrategy):
+        raise InputError(f"{name} needs whole weights, which {strategy.__name__} shards. Use strategy='ddp'.")
 
 
 def others(trainer: Trainer, kind: type[Kind]) -> list[Kind]:

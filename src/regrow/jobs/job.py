@@ -76,14 +76,15 @@ class Job:
         self.result.describe(self.config, provenance)
         public = without(self.config, (*PATHS, "task_defaults", "logger"))
         with self._logger.run(self.result.folder, identifier, self.name, public) if self._logger else nullcontext() as run:
-            histories, seconds = zip(*(self._fit(seeds, run) for seeds in self._groups), strict=True)
+            histories, tables, seconds = zip(*(self._fit(seeds, run) for seeds in self._groups), strict=True)
             values, first = np.concatenate([history.values() for history in histories], axis=2), histories[0]
             if run and len(histories) > 1:
                 Tracker(run).send(first.metrics, first.steps, values, first.steps[-1])
             self.result.describe(self.config, provenance | {"seconds": round(sum(seconds), 2)})
-            self.result.finish(_frame(first, [seed for seeds in self._groups for seed in seeds], values))
+            rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
+            self.result.finish(_frame(first, [seed for seeds in self._groups for seed in seeds], values), rows)
 
-    def _fit(self, seeds: list[int], run: Any) -> tuple[History, float]:
+    def _fit(self, seeds: list[int], run: Any) -> tuple[History, dict[str, Any], float]:
         alone = len(self._groups) == 1
         task, self._first_task = self._first_task or self._task(seeds), None
         path = self.result.folder / ("checkpoint.ckpt" if alone else f"checkpoint-seed-{seeds[0]}.ckpt")
@@ -91,18 +92,13 @@ class Job:
         trackers = [Tracker(run, "" if alone else f"seed_{seeds[0]}/")] if run else []
         label = self.name if alone else f"{self.name} seed {seeds[0]}"
         fit(self._trainer(task, [*self._callbacks(), *trackers, checkpointer], label), task, checkpointer)
-        return task.history, checkpointer.elapsed
+        return task.history, task.tables, checkpointer.elapsed
 
     def _task(self, seeds: Sequence[int]) -> Task:
         return build("task", self.config["task"], seeds=seeds, steps=self.config["steps"])
 
     def _callbacks(self) -> list[Callback]:
-        callbacks = [build(key, node) for key, node in self.config["callbacks"].items()]
-        for key, callback in zip(self.config["callbacks"], callbacks, strict=True):
-            if not isinstance(callback, Callback):
-                task = self.config["task"].get("_name_")
-                raise InputError(f"task={task} cannot use {type(callback).__name__} as its {key}. Use bcap or none.")
-        return callbacks
+        return [build(key, node) for key, node in self.config["callbacks"].items()]
 
     def _trainer(self, task: Task, callbacks: list[Callback], label: str) -> Trainer:
         label = label if len(label) <= 48 else f"...{label[-45:]}"

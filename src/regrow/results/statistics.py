@@ -22,9 +22,11 @@ class Estimate(NamedTuple):
         return self.mean + self.margin
 
     def __str__(self) -> str:
-        if np.isinf(self.mean):
-            return "diverged"
-        return f"{self.mean:.4g}" + ("" if np.isnan(self.margin) else f" ± {self.margin:.2g}")
+        if not np.isfinite(self.mean):
+            return "diverged" if np.isinf(self.mean) else "-"
+        digits = ",.0f" if abs(self.mean) >= 1000 else ".4g"
+        margin = f"{float(f'{self.margin:.2g}'):{digits}}"
+        return f"{self.mean:{digits}}" + (f" ± {margin}" if self.margin > 0 else "")
 
 
 def estimate(values: npt.ArrayLike) -> Estimate:

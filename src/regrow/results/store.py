@@ -65,9 +65,13 @@ class Result:
         with replacing(self.folder / "provenance.json") as path:
             path.write_text(json.dumps({"format": FORMAT} | provenance, indent=2) + "\n")
 
-    def finish(self, metrics: pd.DataFrame) -> None:
-        with replacing(self.metrics_path) as path:
-            metrics.to_parquet(path, index=False)
+    def table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / f"{name}.parquet")
+
+    def finish(self, metrics: pd.DataFrame, tables: dict[str, pd.DataFrame]) -> None:
+        for name, table in (tables | {"metrics": metrics}).items():
+            with replacing(self.folder / f"{name}.parquet") as path:
+                table.to_parquet(path, index=False)
 
 
 def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

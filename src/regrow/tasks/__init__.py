@@ -1,7 +1,8 @@
 """A LightningModule for each task. None of them knows a pruner."""
 
+from regrow.tasks.classifier import Classifier
 from regrow.tasks.mnist_prune import MnistPrune
 from regrow.tasks.mnist_train import MnistTrain
 from regrow.tasks.synthetic import Synthetic
 
-__all__ = ["MnistPrune", "MnistTrain", "Synthetic"]
+__all__ = ["Classifier", "MnistPrune", "MnistTrain", "Synthetic"]

@@ -28,6 +28,8 @@ class Task(LightningModule):
         super().__init__()
         self.seeds, self.steps, self.position = tuple(seeds), whole("steps", steps), 0
         self.history = History(self.metrics, self.seeds)
+        self.tables: dict[str, list[dict[str, Any]]] = {}
+        """Rows of any further results, by the name of their file."""
 
     def trainer_settings(self) -> dict[str, Any]:
         """Arguments with which a Trainer runs the task to its end."""
@@ -45,10 +47,10 @@ class Task(LightningModule):
         self.check(self.trainer)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"position": self.position, "history": self.history.state_dict()}
+        return {"position": self.position, "history": self.history.state_dict(), "tables": self.tables}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.position = state["position"]
+        self.position, self.tables = state["position"], state["tables"]
         self.history.load_state_dict(state["history"])
 
 

@@ -1,0 +1,4 @@
+_name_: iris
+_target_: regrow.data.classification.Iris
+batch_size: 128
+validation: 0.25

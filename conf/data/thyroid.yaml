@@ -1,0 +1,5 @@
+_name_: thyroid
+_target_: regrow.data.classification.Thyroid
+data_dir: ${data_dir}
+batch_size: 4096
+validation: 0.2

@@ -1,0 +1,38 @@
+# @package _global_
+defaults:
+  - override /data: iris
+  - override /pruner: bcap
+  - override /schedule: epochs
+
+runs: 3
+
+task:
+  _name_: bcap_iris
+  _target_: regrow.tasks.Classifier
+  data: ${data}
+  hidden: [100]
+  activation: relu  # Or sigmoid, tanh, gelu.
+  dropout: 0
+  input_dropout: 0
+  drop_connect: 0
+  label_smoothing: 0
+  epochs: 200
+  log_every: 5
+  lr: 0.01
+  optimizer:
+    _target_: torch.optim.AdamW
+    _partial_: true
+    weight_decay: 0.01
+
+callbacks:
+  pruner:
+    _target_: regrow.callbacks.BCAP
+    merger: ${pruner}
+    every: ${schedule.every}
+    start: ${schedule.start}
+
+score:
+  metric: validation_error_pct
+  last: 0
+  also: [test_error_pct, parameters]
+  plot: [test_error_pct, parameters]

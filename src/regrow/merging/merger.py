@@ -1,0 +1,101 @@
+"""What all ways of merging share: the layer as they see it, their plan, and when they stop."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from regrow.errors import InputError, fraction, positive
+from regrow.errors import widths as checked_widths
+from regrow.ops.regression import Floats, Indices
+
+
+@dataclass
+class Hidden:
+    """A layer of h units: their activations' mean [h] and covariance [h, h], and their `outgoing` weights [o, h]."""
+
+    mean: Floats
+    covariance: Floats
+    outgoing: Floats
+    has_bias: bool
+    """Whether the next layer can take over a constant."""
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    @cached_property
+    def products(self) -> Floats:
+        return self.outgoing.T @ self.outgoing
+
+    @cached_property
+    def scale(self) -> float:
+        """The total variance of the next layer's pre-activations."""
+        return float(np.vdot(self.products, self.covariance))
+
+    def moments(self, centred: bool) -> Floats:
+        return self.covariance if centred and self.has_bias else self.covariance + np.outer(self.mean, self.mean)
+
+
+class Plan(NamedTuple):
+    """Unit `removed[j]` is taken to be `coefficients[j] . h[kept]`, plus the rest of its mean if `centred`."""
+
+    kept: Indices
+    removed: Indices
+    coefficients: Floats
+    centred: bool
+
+    def changes(self, layer: Hidden) -> tuple[Floats, Floats, float]:
+        """What to add to the kept units' outgoing weights and to the next bias, and the mean squared change."""
+        change = -layer.outgoing.copy()
+        change[:, self.kept] = layer.outgoing[:, self.removed] @ self.coefficients
+        drift = change @ layer.mean
+        shift = -drift if self.centred and layer.has_bias else np.zeros_like(drift)
+        error = np.vdot(change @ layer.covariance, change) + np.square(drift + shift).sum()
+        return change[:, self.kept], shift, max(0.0, float(error))
+
+
+class Limit(NamedTuple):
+    error: float
+    """The most that the next layer's pre-activation vector may change, as a mean square."""
+    fewest: int
+    forced: bool
+    """Whether the layer must get down to `fewest` units."""
+
+
+class Merger(ABC):
+    """Stops at the first given of these.
+
+    - `widths`: one width for each merged layer.
+    - `epsilon`: the slides' MMSE, which is the mean squared change in the next layer's pre-activation vector
+      divided by the layer's width.
+    - `budget`: that mean squared change as a share of the pre-activations' variance.
+
+    Unless `widths` is given, a layer keeps at least the share `keep` of its first width, and then two units.
+    """
+
+    version = 1
+
+    def __init__(
+        self, budget: float = 1e-3, epsilon: float | None = None, widths: Sequence[int] | None = None, keep: float = 0.1
+    ) -> None:
+        self.budget, self.keep = positive("budget", budget, zero=True), fraction("keep", keep, zero=True, one=True)
+        self.epsilon = None if epsilon is None else positive("epsilon", epsilon, zero=True)
+        self.widths = None if widths is None else checked_widths("widths", widths)
+
+    def check(self, names: Sequence[str]) -> None:
+        if self.widths and len(self.widths) != len(names):
+            raise InputError(f"widths has {len(self.widths)} entries. Give one for each of: {', '.join(names)}.")
+
+    def limit(self, layer: Hidden, place: int, first_width: int) -> Limit:
+        if self.widths:
+            return Limit(math.inf, min(self.widths[place], len(layer)), True)
+        error = self.budget * layer.scale if self.epsilon is None else self.epsilon * len(layer)
+        fewest = max(2 if self.keep else 1, math.ceil(self.keep * first_width - 1e-9))
+        return Limit(error + 1e-12 * layer.scale, min(fewest, len(layer)), False)  # Exact merges are always free.
+
+    @abstractmethod
+    def plan(self, layer: Hidden, limit: Limit) -> Plan: ...

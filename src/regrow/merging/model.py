@@ -1,0 +1,125 @@
+"""Merges the hidden units of a torch model."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from torch import nn
+from torch.optim import Optimizer
+
+from regrow.errors import InputError
+from regrow.merging.angles import Grouped
+from regrow.merging.merger import Hidden, Merger
+from regrow.merging.moments import Moments
+from regrow.models.coupling import Coupling, couplings
+from regrow.models.layers import Selection
+from regrow.models.running import evaluating, unfused_attention
+from regrow.models.surgery import keep_units
+from regrow.ops.regression import Floats
+
+Forward = Callable[[Any, Any], object]
+Statistics = Mapping[str, tuple[Floats, Floats]]
+
+
+class Merged(NamedTuple):
+    """One layer's widths, and the change in the next layer's pre-activations."""
+
+    layer: str
+    before: int
+    after: int
+    mmse: float
+    relative_error: float
+
+
+def call_on_inputs(model: nn.Module, batch: Any) -> object:
+    """A batch is the inputs, or a sequence that starts with them."""
+    if isinstance(batch, Mapping):
+        raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
+    return model(batch[0] if isinstance(batch, Sequence) else batch)
+
+
+def merge_units(
+    model: nn.Module,
+    batches: Iterable[Any],
+    merger: Merger | None = None,
+    layers: Selection = None,
+    optimizers: Sequence[Optimizer] = (),
+    forward: Forward = call_on_inputs,
+) -> list[Merged]:
+    """Shrinks the model's fully connected hidden layers in place, after one pass over `batches`.
+
+    `merger` defaults to BCAP's grouped search. The `optimizers` keep the state of the units that stay.
+    """
+    merger = merger or Grouped()
+    coupled = mergeable(model, layers, merger)
+    return merge(coupled, measure(model, coupled, batches, forward), merger, optimizers)
+
+
+def mergeable(model: nn.Module, layers: Selection, merger: Merger) -> list[Coupling]:
+    coupled = couplings(model, layers, nn.Linear, "merged")
+    for coupling in coupled:
+        if not coupling.one_signal:
+            raise InputError(
+                f"The units of {coupling.name} cannot be merged: the next layers read them after different "
+                "activations. Leave it out of `layers`."
+            )
+    merger.check([coupling.name for coupling in coupled])
+    return coupled
+
+
+def measure(
+    model: nn.Module,
+    coupled: Sequence[Coupling],
+    batches: Iterable[Any],
+    forward: Forward = call_on_inputs,
+    distributed: bool = False,
+) -> Statistics:
+    """Each layer's mean and covariance, in evaluation mode."""
+    moments = {coupling.name: Moments() for coupling in coupled}
+    handles = [
+        coupling.consumers[0].register_forward_pre_hook(lambda _, inputs, own=own: own.add(inputs[0]))  # type: ignore[misc]
+        for coupling, own in zip(coupled, moments.values(), strict=True)
+    ]
+    try:
+        with evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
+            for batch in batches:
+                forward(model, move_data_to_device(batch, coupled[0].producer.weight.device))
+    finally:
+        for handle in handles:
+            handle.remove()
+    if unseen := [name for name, own in moments.items() if not own.records]:
+        raise InputError(f"No data reached {unseen[0]}. Pass batches that do, or leave it out of `layers`.")
+    return {name: own.statistics(distributed) for name, own in moments.items()}
+
+
+@torch.no_grad()
+def merge(
+    coupled: Sequence[Coupling],
+    statistics: Statistics,
+    merger: Merger,
+    optimizers: Sequence[Optimizer] = (),
+    first_widths: Mapping[str, int] | None = None,
+) -> list[Merged]:
+    """Works from the last layer to the first, so that no merge outdates the statistics of one still to come."""
+    reports = []
+    for place, coupling in reversed(list(enumerate(coupled))):
+        outgoing = torch.cat([consumer.weight for consumer in coupling.consumers]).cpu().double().numpy()
+        has_bias = all(consumer.bias is not None for consumer in coupling.consumers)
+        layer = Hidden(*statistics[coupling.name], outgoing, has_bias)
+        if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
+            reports.append(Merged(coupling.name, len(layer), len(layer), np.nan, np.nan))
+            continue
+        plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer))))
+        gain, shift, error = plan.changes(layer)
+        if len(plan.removed):
+            keep_units(coupling, torch.from_numpy(plan.kept), optimizers)
+            rows = [len(consumer.weight) for consumer in coupling.consumers]
+            gains, shifts = (torch.from_numpy(change).split(rows) for change in (gain, shift))
+            for consumer, own_gain, own_shift in zip(coupling.consumers, gains, shifts, strict=True):
+                consumer.weight += own_gain.to(consumer.weight)
+                if consumer.bias is not None:
+                    consumer.bias += own_shift.to(consumer.bias)
+        reports.append(Merged(coupling.name, len(layer), len(plan.kept), error / len(layer), error and error / layer.scale))
+    return reports[::-1]

@@ -1,0 +1,34 @@
+"""The classifier of the BCAP experiments."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from regrow.errors import fraction, one_of
+
+_ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "gelu": nn.GELU}
+
+
+class DropConnect(nn.Linear):
+    """Drops weights in training (Wan et al., 2013). Here a batch shares one mask, and inference uses the mean."""
+
+    rate = 0.5
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.linear(input, nn.functional.dropout(self.weight, self.rate, self.training), self.bias)
+
+
+def perceptron(
+    sizes: Sequence[int], activation: str, dropout: float = 0.0, input_dropout: float = 0.0, drop_connect: float = 0.0
+) -> nn.Sequential:
+    """`sizes` runs from the inputs to the classes. DropConnect acts on the hidden layers' incoming weights."""
+    for name, rate in {"dropout": dropout, "input_dropout": input_dropout, "drop_connect": drop_connect}.items():
+        fraction(name, rate, zero=True)
+    modules: list[nn.Module] = [nn.Flatten(), nn.Dropout(input_dropout)]
+    for inputs, outputs in pairwise(sizes[:-1]):
+        layer = (DropConnect if drop_connect else nn.Linear)(inputs, outputs)
+        if isinstance(layer, DropConnect):
+            layer.rate = drop_connect
+        modules += [layer, _ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), nn.Dropout(dropout)]
+    return nn.Sequential(*modules, nn.Linear(*sizes[-2:]))
