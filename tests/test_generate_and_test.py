@@ -150,7 +150,7 @@ def test_resampling_keeps_correlated_pairs_and_refills_uniformly(features):
 
 def test_a_diverged_seed_is_marked_and_leaves_the_others_alone(path):
     def run(seeds):
-        task = Synthetic(seeds, 30_000, 25, lr=0.0805, log_every=5000)
+        task = Synthetic(seeds, 30_000, 25, lr=0.083, log_every=5000)
         fit(task, GenerateAndTest(Activation(), every=5000, newborn="median"), Decorrelator(RandomPairs()))
         return task.history.values()
 

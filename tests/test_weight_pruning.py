@@ -6,7 +6,7 @@ from helpers import fit, small_data, small_prune_task
 from reference import pruning
 
 from regrow.callbacks import WeightPruner
-from regrow.criteria import Activation, Dropout, Gradient, Ideal, Magnitude, Random, Traced
+from regrow.criteria import Activation, Dropout, Gradient, Ideal, Magnitude, Random, Signed, Traced
 from regrow.ops import mlp, random
 from regrow.tasks import MnistTrain
 
@@ -16,6 +16,7 @@ CRITERIA = {
     "gradient": (Gradient, {"decay": 0.999999}),
     "ideal": (Ideal, {"decay": 0.9}),
     "dropout": (Dropout, {"decay": 0.95, "p": 0.1, "k": 2}),
+    "signed": (Signed, {"decay": 0.99, "curvature": 3.0}),
 }
 
 
@@ -49,20 +50,20 @@ def test_a_run_equals_the_per_step_version(path, name, inputs, hidden, window):
         network, trace, errors = per_step(name, task, index, every, start)
         assert task.mask[index].tolist() == network.alive.tolist()
         if name != "magnitude":
-            np.testing.assert_allclose(pruner.state["criterion"]["trace"][index], trace, 1e-3, 1e-5 * trace.max())
+            np.testing.assert_allclose(pruner.state["criterion"]["trace"][index], trace, 1e-3, 1e-5 * abs(trace).max())
         rows = np.split(errors, task.history.steps[:-1])
         expected = [[np.sqrt(np.mean(row**2)), np.mean(abs(row))] for row in rows]
         np.testing.assert_allclose(task.history.values()[:, :2, index], expected, 1e-4)
 
 
-@pytest.mark.parametrize("name", CRITERIA.keys() - {"magnitude"})
+@pytest.mark.parametrize("name", [name for name in CRITERIA if name != "magnitude"])
 def test_traces_of_wide_layers_over_long_windows(path, name):
     """Past one vector of units and one span of steps."""
     kind, settings = CRITERIA[name]
     task = small_prune_task([3], *((33, [2, 34]) if name == "ideal" else (40, [35, 33])), steps=20 if name == "ideal" else 600)
     fit(task, pruner := WeightPruner(kind(**settings), every=10_000))
     trace = per_step(name, task, 0, 10_000, 10_000)[1]
-    np.testing.assert_allclose(pruner.state["criterion"]["trace"][0], trace, 1e-3, 1e-5 * trace.max())
+    np.testing.assert_allclose(pruner.state["criterion"]["trace"][0], trace, 1e-3, 1e-5 * abs(trace).max())
 
 
 def test_a_slow_trace_keeps_its_increments(path):

@@ -15,6 +15,7 @@ task:
   dropout: 0
   input_dropout: 0
   drop_connect: 0
+  batch_norm: false
   label_smoothing: 0
   epochs: 200
   log_every: 5

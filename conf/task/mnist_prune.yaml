@@ -15,7 +15,7 @@ task:
   test_every: 100
   window: 10_000
 
-task_defaults: {activation_decay: 0.99999, gradient_decay: 0.99999, ideal_decay: 0.99999, dropout_decay: 0.9999}
+task_defaults: {activation_decay: 0.99999, gradient_decay: 0.99999, ideal_decay: 0.99999, dropout_decay: 0.9999, signed_decay: 0.99998}
 
 callbacks:
   pruner:

@@ -1,5 +1,7 @@
 # @package _global_
 defaults:
+  - /wiring/replacement@_here_
+  - _self_
   - override /pruner: activation
   - override /generator: random
   - override /schedule: rounds
@@ -23,22 +25,8 @@ task:
   log_every: 10_000
   window: 10_000
 
-decorrelator:  # Runs if an estimator is chosen.
-  _target_: regrow.callbacks.Decorrelator
-  estimator: ${estimator}
-  share: 0.05
-  extra: false  # true: its share comes on top of the schedule's.
-  stop: null  # The last step at which it acts.
-
 callbacks:
   pruner:
-    _target_: regrow.callbacks.GenerateAndTest
-    criterion: ${pruner}
-    generator: ${generator}
-    every: ${schedule.every}
-    start: ${schedule.start}
-    share: ${schedule.share}
     newborn: median
-  estimator: ${decorrelator}
 
 score: {metric: mse, last: 0.2, plot: [mse, correlated_pct]}

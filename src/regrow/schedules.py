@@ -1,6 +1,12 @@
 """When events happen."""
 
-from regrow.errors import whole
+import math
+from fractions import Fraction
+
+import numpy as np
+import numpy.typing as npt
+
+from regrow.errors import InputError, fraction, whole
 
 
 class Periodic:
@@ -19,3 +25,48 @@ class Periodic:
 
     def next_event(self, step: int) -> int:
         return self.first + self.count(step) * self.every
+
+
+class Sparsity(Periodic):
+    """How many weights are gone after each event: `amount` more each time, up to the share `target`.
+
+    With `end`, the count instead rises along a cubic (Zhu and Gupta, 2017), from 0 one period before the first
+    event to `target` at the last event that is not after `end`.
+    """
+
+    def __init__(self, every: int, start: int | None, amount: int, target: float | None, end: int | None) -> None:
+        super().__init__(every, start)
+        self.amount = whole("amount", amount)
+        self.target = None if target is None else fraction("sparsity", target, zero=True, one=True)
+        self.end = None if end is None else whole("end", end, least=self.first)
+        if self.end and (self.target is None or self.amount != 1):
+            raise InputError("A cubic schedule, which `end` asks for, takes `sparsity` and no `amount`.")
+
+    def removed(self, step: int, total: int) -> int:
+        most = total if self.target is None else round(self.target * total)
+        if self.end:
+            return round(most * (1 - (1 - min(1, self.count(step) / self.count(self.end))) ** 3))
+        return min(most, self.amount * self.count(step))
+
+
+class Rate:
+    """Each mature unit earns `rate` of a replacement a step, and fractions carry over (Dohare et al., 2024).
+
+    `matures` holds the step after which each unit counts. Credit is kept in whole unit-steps, so it is exact.
+    """
+
+    def __init__(self, rate: float) -> None:
+        self.rate = Fraction(str(fraction("rate", rate)))
+
+    @staticmethod
+    def earned(matures: npt.NDArray[np.int64], start: int, stop: int) -> int:
+        return int((stop - matures.clip(start, stop)).sum())
+
+    def owed(self, credit: int) -> int:
+        return credit * self.rate.numerator // self.rate.denominator
+
+    def next_event(self, matures: npt.NDArray[np.int64], credit: int, step: int) -> int:
+        needed = math.ceil((self.owed(credit) + 1) / self.rate) - credit
+        # With the k units that mature first counting, the credit is k * stop less the sum of their starts.
+        starts = np.sort(matures.clip(min=step))
+        return int((-(-(needed + starts.cumsum()) // np.arange(1, len(starts) + 1))).min())

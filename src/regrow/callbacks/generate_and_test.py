@@ -1,115 +1,185 @@
 """Replacement of hidden units."""
 
+import numpy as np
+import numpy.typing as npt
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from regrow.callbacks.decorrelator import Decorrelator
-from regrow.callbacks.method import Method, checked, others
-from regrow.criteria import Criterion
+from regrow.callbacks.method import Method, States, checked, others
+from regrow.criteria import Criterion, Refit, UnitCriterion
 from regrow.errors import InputError, fraction, one_of, whole
 from regrow.generators import Generator
+from regrow.models import layers as model_layers
+from regrow.models.coupling import Coupling, couplings
+from regrow.models.layers import Layer, Selection, Weight
 from regrow.ops import random, selection
-from regrow.schedules import Periodic
+from regrow.schedules import Periodic, Rate
 from regrow.views import Units, View
-from regrow.views.units import State, rows
+from regrow.views.hooked_units import HookedUnits
 
 
 class GenerateAndTest(Method):
-    """Every `every` steps, replaces floor(share * d) of a layer's d units with new ones (Shah 2023, ch. 5).
+    """Every `every` steps, replaces floor(share * d) of each layer's d units with new ones (Shah 2023, ch. 5).
 
-    A unit's utility is the criterion's, summed over its outgoing weights. Only units older than `maturity`
-    steps can go. A new unit's trace starts at 0 and is corrected for its age, or with `newborn="median"`
-    starts at the layer's median utility, as in the thesis's experiments.
+    With `rate`, each mature unit instead earns that much of a replacement at every step, as in continual backprop.
+    Only units older than `maturity` steps can go. A weight criterion is summed over a unit's outgoing weights.
+    A new unit's trace starts at 0 and is corrected for its age, or with `newborn="median"` starts at the layer's
+    median utility, as in the thesis's experiments.
     """
-
-    takes_decorrelator = True
 
     def __init__(
         self,
-        criterion: Criterion,
+        criterion: Criterion | UnitCriterion,
         generator: Generator | None = None,
         every: int = 20_000,
         share: float = 0.2,
         start: int | None = None,
+        rate: float | None = None,
         maturity: int = 0,
         newborn: str = "corrected",
+        layers: Selection = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__()
-        self.criterion = checked("unit criterion", criterion, Criterion, "activation, magnitude or random")
-        self.generator = checked("generator", generator or Generator(), Generator, "random")
+        super().__init__(layers, seed)
+        self.criterion = criterion
+        if not isinstance(criterion, UnitCriterion):
+            checked("unit criterion", criterion, Criterion, "activation, magnitude or refit")
+        self.generator = checked("generator", generator or Generator(), Generator, "random or screened")
         self.schedule, self.share = Periodic(every, start), fraction("share", share, one=True)
+        self.rate = None if rate is None else Rate(rate)
         self.maturity = whole("maturity", maturity, least=0)
         self.newborn = one_of("newborn", newborn, ("corrected", "median"))
 
+    @property
+    def listens(self) -> bool:
+        return super().listens or self.generator.looks_back
+
+    def watched(self, model: LightningModule) -> list[Weight]:
+        names = {module: name for name, module in model_layers.named_modules(model).items()}
+        return model_layers.weights(model, {names[layer]: layer for own in self._couplings(model) for layer in own.consumers})
+
+    def provide_units(self, method: Method, trainer: Trainer) -> None:
+        """Makes sure that the host of `method` has this Callback's units."""
+        method.require("units", "units to replace")
+        if method.hooked:
+            coupled = self._couplings(method.host.model)
+            method.host.units = [HookedUnits(method.host, coupling, trainer.world_size > 1) for coupling in coupled]
+
     def connect(self, trainer: Trainer) -> None:
-        self.require("units", "units to replace")
+        self.provide_units(self, trainer)
         self._decorrelator = next(iter(others(trainer, Decorrelator)), None)
+        self._masked = [method for method in others(trainer, Method) if hasattr(type(method), "masks")]
+        if self._decorrelator and isinstance(self.criterion, Refit):
+            raise InputError("Refit already removes redundant units, and takes no Decorrelator. Use estimator=none.")
+        if self.rate and len(self.host.seeds) > 1 and (self.generator.looks_back or (self._decorrelator and self._decorrelator.extra)):
+            raise InputError(
+                "With a rate, seeds that run together must replace alike, which a screened generator or a "
+                "decorrelator's extra share would break. Use runs=1 and sweep over seed, or use schedule=rounds."
+            )
         for units in self.host.units:
-            if not selection.share_of(self.share, units.count):
+            if not (self.rate or selection.share_of(self.share, units.count)):
                 raise InputError(
                     f"A share of {self.share} of the {units.count} features of {units.name} rounds to none. "
                     "Raise the share, or use more features."
                 )
+            self.generator.prepare(units, 1 if self.rate else selection.share_of(self.share, units.count))
 
     def next_event(self, step: int) -> int:
-        return self.schedule.next_event(step)
+        if not self.rate:
+            return self.schedule.next_event(step)
+        if not self.state:
+            return 1  # Nothing is known before the first window.
+        return min(
+            self.rate.next_event(self._matures(units), int(self.state["credit"][units.name]), step) for units in self.host.units
+        )
 
-    def initial(self, view: View) -> dict[str, State]:
-        trace = self.criterion.initial(view)
-        state: dict[str, State] = {"criterion": {} if trace is None else {"trace": trace}, "born": {}}
+    def initial(self, view: View) -> States:
+        trace = self.criterion.initial(view) if isinstance(self.criterion, Criterion) else None
+        state: States = {"criterion": {} if trace is None else {"trace": trace}, "born": {}, "credit": {}}
         for units in self.host.units:
             state["born"][units.name] = torch.zeros(len(units.seeds), units.count, dtype=torch.long, device=view.device)
-            state[f"generator of {units.name}"] = self.generator.initial(units, view)
+            state["credit"][units.name] = torch.tensor(0, device=view.device)
+            state[f"generator of {units.name}"] = {}
+            if isinstance(self.criterion, UnitCriterion):
+                state[f"criterion of {units.name}"] = self.criterion.initial(units, view.device)
         return state
 
-    def observe(self, state: dict[str, State], view: View) -> None:
-        if state["criterion"]:
+    def observe(self, state: States, view: View) -> None:
+        if isinstance(self.criterion, Criterion) and state["criterion"]:
             self.criterion.observe(state["criterion"]["trace"], view)
         for units in self.host.units:
-            self.generator.observe(state[f"generator of {units.name}"], units, view)
+            if isinstance(self.criterion, UnitCriterion):
+                self.criterion.observe(state[f"criterion of {units.name}"], units)
+            self.generator.observe(self.state[f"generator of {units.name}"], units)
 
-    def act(self, view: View) -> None:
-        if not self.schedule.due(view.stop):
+    def act(self, view: View, trainer: Trainer) -> None:
+        due = [(units, count) for units in self.host.units if (count := self._count(units, view))]
+        if not due:
             return
+        if self.hooked:
+            self.host.require_all_seen()
         if self._decorrelator:
-            self._decorrelator.catch_up()
-        per_weight = self.criterion.utility(self.state["criterion"].get("trace"), view)
-        for units, utility in [(units, units.total(per_weight)) for units in self.host.units]:
-            self._replace(units, utility, selection.share_of(self.share, units.count), view)
+            self._decorrelator.catch_up(trainer)
+        plans = []  # All layers are judged before any changes.
+        for units, count in due:
+            utility, offered, most = self._judge(units, count, view)
+            keys = random.keys(units.seeds, f"new units of {units.name} at {view.stop}", view.device)
+            generated = self.generator.generate(self.state[f"generator of {units.name}"], units, offered, most, keys)
+            plans.append((units, *units.agree(*generated), utility))
+        for units, chosen, *_ in plans:
+            if isinstance(self.criterion, UnitCriterion):
+                self.criterion.hand_over(self.state[f"criterion of {units.name}"], units, chosen)
+        for plan in reversed(plans):  # Last first, or a later layer's new weights would read an earlier one's new units.
+            self._replace(*plan, view.stop)
+        for method in self._masked:
+            method.host.hold()
 
-    def _replace(self, units: Units, utility: Tensor, count: int, view: View) -> None:
-        born = self.state["born"][units.name]
-        ages = view.stop - born
-        if self.newborn == "corrected":
-            utility = utility / self.criterion.mass(ages.to(utility.dtype), view)
-        chosen, slots = self._choose(units, utility, ages > self.maturity, count, view.stop)
-        if not chosen.numel():
-            return
-        keys = random.keys(units.seeds, f"new units of {units.name} at {view.stop}", view.device)
-        incoming = self.generator.generate(self.state[f"generator of {units.name}"], units, chosen, keys)
-        units.replace(chosen, incoming[rows(slots), slots])
-        born.scatter_(1, chosen, view.stop)
-        if self.state["criterion"]:
-            start = utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
-            units.fill(self.state["criterion"]["trace"], chosen, start)
+    def _couplings(self, model: LightningModule) -> list[Coupling]:
+        return couplings(model, self.layers, Layer, "replaced")
+
+    def _matures(self, units: Units) -> npt.NDArray[np.int64]:
+        """The first seed stands for all: each replaces as many mature units at the same steps."""
+        return self.state["born"][units.name][0].cpu().numpy() + self.maturity
+
+    def _count(self, units: Units, view: View) -> int:
+        if not self.rate:
+            return selection.share_of(self.share, units.count) if self.schedule.due(view.stop) else 0
+        credit = self.state["credit"][units.name]
+        before = self.rate.owed(int(credit))
+        return self.rate.owed(int(credit.add_(self.rate.earned(self._matures(units), view.start, view.stop)))) - before
+
+    def _judge(self, units: Units, count: int, view: View) -> tuple[Tensor, Tensor, int]:
+        """Each unit's utility, the mask of those that may go, and the most that any seed can offer."""
+        ages = view.stop - self.state["born"][units.name]
+        mature = ages > self.maturity
+        if isinstance(self.criterion, UnitCriterion):
+            utility = self.criterion.utility(self.state[f"criterion of {units.name}"], units, mature, count)
+        else:
+            utility = units.total(self.criterion.utility(self.state["criterion"].get("trace"), view))  # type: ignore[arg-type]
+            if self.newborn == "corrected":
+                utility = utility / self.criterion.mass(ages.to(utility.dtype), view)
+        scores = selection.among(utility, mature)
+        if not (self._decorrelator and self._decorrelator.active(view.stop)):
+            return utility, selection.lowest_mask(scores, count) & mature, count
+        extra, quota = self._decorrelator.extra, self._decorrelator.quota(units)
+        first = selection.lowest_mask(scores, count if extra else max(0, count - quota)) & mature
+        removed, spared = self._decorrelator.choose(units, scores, mature & ~first, quota if extra else min(quota, count), view.stop)
+        if extra:
+            return utility, first | removed, count + quota
+        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(first | removed, -torch.inf)
+        return utility, selection.lowest_mask(scores, count) & mature, count
+
+    def _replace(self, units: Units, chosen: Tensor, incoming: Tensor, utility: Tensor, step: int) -> None:
+        if isinstance(self.criterion, UnitCriterion):
+            self.criterion.forget(self.state[f"criterion of {units.name}"], chosen)
+        elif self.state["criterion"]:
+            first = utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
+            trace = self.state["criterion"]["trace"]
+            for part in trace.view(-1, *trace.shape[-2:]):
+                units.fill(part, chosen, first)
+        units.replace(chosen, incoming)
+        self.state["born"][units.name].masked_fill_(chosen, step)
         if self._decorrelator:
             self._decorrelator.forget(units, chosen)
-
-    def _choose(self, units: Units, utility: Tensor, mature: Tensor, count: int, step: int) -> tuple[Tensor, Tensor]:
-        """The units to replace, and which new unit each gets. A seed with fewer than others repeats one."""
-        scores, available = selection.among(utility, mature), int(mature.sum(dim=1).min())
-        count, optional = min(count, available), 0
-        if count and self._decorrelator and self._decorrelator.active(step):
-            extra = self._decorrelator.extra
-            quota = min(self._decorrelator.quota(units), available - count if extra else count)
-            own, optional = (count, quota) if extra else (count - quota, 0)
-            first = torch.zeros_like(mature).scatter_(1, selection.lowest(scores, own), True)
-            removed, spared = self._decorrelator.choose(units, scores, mature & ~first, quota, step)
-            scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(first | removed, -torch.inf)
-        chosen = selection.lowest(scores, count + optional)
-        slots = torch.arange(count + optional, device=chosen.device).expand_as(chosen)
-        if optional:
-            wanted = scores.gather(1, chosen) == -torch.inf
-            slots = slots.where(wanted, wanted.int().argmax(dim=1, keepdim=True))
-        return chosen.gather(1, slots), slots

@@ -11,7 +11,7 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from regrow.data.files import data_folder, provide
-from regrow.data.mnist import load_digits
+from regrow.data.mnist import load_digits, pixel_statistics
 from regrow.errors import InputError, fraction, whole
 from regrow.ops import random
 
@@ -61,13 +61,14 @@ class InMemory(LightningDataModule):
 
 
 class Mnist(InMemory):
-    """Pixels from 0 to 1, without augmentation."""
+    """Standardised by the mean and deviation of all training pixels, without augmentation."""
 
     def __init__(
         self, data_dir: str | None = None, batch_size: int = 256, validation: float = 0.08, dataset: str = "MNIST"
     ) -> None:
         digits = load_digits(data_dir, dataset)
-        train, test = ((images / 255, labels) for images, labels in (digits[:2], digits[2:]))
+        mean, deviation = pixel_statistics(digits.train_images)
+        train, test = (((images - mean) / deviation, labels) for images, labels in (digits[:2], digits[2:]))
         super().__init__(train, test, batch_size, validation, standardise=False)
 
 

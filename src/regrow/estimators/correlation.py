@@ -7,7 +7,6 @@ from torch import Tensor
 
 from regrow.errors import InputError, fraction, whole
 from regrow.ops import random, traces
-from regrow.ops.backend import trace_dtype
 from regrow.views.units import Signals, State, Units, rows
 
 
@@ -35,7 +34,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def forget(self, state: State, chosen: Tensor) -> None:
-        """Clears the correlations of the features `chosen` [S, n]."""
+        """Clears the correlations of the features in the mask `chosen` [S, d]."""
 
     def next_event(self, step: int) -> int | None:
         """The next step after `step` at which `refresh` has work."""
@@ -60,7 +59,7 @@ class AllPairs(Estimator):
             )
 
     def initial(self, units: Units, device: torch.device) -> State:
-        return {"r": torch.zeros(len(units.seeds), units.count, units.count, dtype=trace_dtype(device), device=device)}
+        return {"r": traces.zeros(len(units.seeds), units.count, units.count, device=device)}
 
     def observe(self, state: State, signals: Signals, steps: int) -> None:
         traces.advance(state["r"], signals.gram_sum(self.decay), self.decay, steps)
@@ -69,8 +68,8 @@ class AllPairs(Estimator):
         return (state["r"].abs() > self.threshold).triu_(1).nonzero()
 
     def forget(self, state: State, chosen: Tensor) -> None:
-        state["r"][rows(chosen), chosen] = 0
-        state["r"].mT[rows(chosen), chosen] = 0
+        state["r"][chosen] = 0
+        state["r"].mT[chosen] = 0
 
 
 class RandomPairs(Estimator):
@@ -94,7 +93,7 @@ class RandomPairs(Estimator):
 
     def initial(self, units: Units, device: torch.device) -> State:
         pairs = self._draw(units, 0, device)
-        return {"r": torch.zeros(pairs.shape[:2], dtype=trace_dtype(device), device=device), "pairs": pairs}
+        return {"r": traces.zeros(*pairs.shape[:2], device=device), "pairs": pairs}
 
     def observe(self, state: State, signals: Signals, steps: int) -> None:
         traces.advance(state["r"], signals.pair_sum(state["pairs"], self.decay), self.decay, steps)
@@ -104,7 +103,7 @@ class RandomPairs(Estimator):
         return torch.cat([seeds[:, None], state["pairs"][seeds, slots]], dim=1)
 
     def forget(self, state: State, chosen: Tensor) -> None:
-        state["r"].masked_fill_(_isin(state["pairs"].flatten(1), chosen).view_as(state["pairs"]).any(dim=2), 0)
+        state["r"].masked_fill_(chosen.gather(1, state["pairs"].flatten(1)).view_as(state["pairs"]).any(dim=2), 0)
 
     def next_event(self, step: int) -> int:
         return (step // self.every + 1) * self.every

@@ -28,7 +28,7 @@ def resolve(composed: DictConfig) -> Config:
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}. Check the overrides.") from error
     unknown = sorted(config.keys() - _KEYS) + [
-        f"schedule.{key}" for key in config["schedule"] if key not in ("_name_", "every", "start", "share", "rate")
+        f"schedule.{key}" for key in config["schedule"] if key not in ("_name_", "every", "start", "share", "rate", "maturity")
     ]
     if unknown:
         raise InputError(f"Unknown key {unknown[0]}. Remove it; `regrow --help` lists the keys.")
@@ -40,6 +40,9 @@ def resolve(composed: DictConfig) -> Config:
     fraction("score.last", config["score"]["last"], zero=True, one=True)
     config["results_dir"] = str(results_folder(config["results_dir"]))
     config["callbacks"] = _in_use(config)
+    for key, value in config["schedule"].items():
+        if key != "_name_" and config["callbacks"].get("pruner", {key: value}).get(key, ...) != value:
+            raise InputError(f"task={config['task'].get('_name_')} cannot use schedule.{key}. Use its own schedule.")
     return config
 
 

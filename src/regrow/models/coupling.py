@@ -3,11 +3,13 @@
 import copy
 import operator
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
@@ -32,6 +34,8 @@ class Coupling:
     per_unit: list[nn.Module] = field(default_factory=list)
     one_signal: bool = True
     """Whether all the consumers read the same activations."""
+    activate: Callable[[Tensor], Tensor] = torch.clone
+    """The activations of new units of a Linear producer, from their pre-activations [records, units]."""
 
     @property
     def count(self) -> int:
@@ -67,7 +71,7 @@ def survey(model: nn.Module) -> dict[nn.Module, Coupling | _Obstacle]:
     _trace(model, names, found)
     for module in names:
         if isinstance(module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):  # Opaque to torch.fx.
-            found[module.linear1] = Coupling(names[module.linear1], module.linear1, [module.linear2])
+            found[module.linear1] = Coupling(names[module.linear1], module.linear1, [module.linear2], activate=module.activation)
     holders = owners(model)
     for layer, outcome in found.items():
         for part in [outcome.producer, *outcome.consumers] if isinstance(outcome, Coupling) else ():
@@ -103,7 +107,8 @@ def _trace(module: nn.Module, names: dict[nn.Module, str], found: dict[nn.Module
 def _follow(start: fx.Node, coupling: Coupling, called: dict[fx.Node, nn.Module], uses: Counter) -> Coupling | _Obstacle:
     """Walks on from a layer through everything that keeps its units apart."""
     spatial = not isinstance(coupling.producer, nn.Linear)
-    flat, sizes, signals = {start: not spatial}, set(), set()  # For each node: are the units on its last axis?
+    flat = {start: not spatial}  # For each node: are the units on its last axis?
+    signals = []
     for node in start.graph.nodes:
         sources = [source for source in node.all_input_nodes if source in flat]
         if not sources:
@@ -111,10 +116,10 @@ def _follow(start: fx.Node, coupling: Coupling, called: dict[fx.Node, nn.Module]
         module, name = called.get(node), getattr(node.target, "__name__", str(node.target))
         is_flat, alone = flat[sources[0]], len(sources) == len(node.all_input_nodes)
         if name == "size" or (node.target is getattr and node.args[1] == "shape"):
-            sizes.add(node)
-        elif isinstance(module, Layer) and isinstance(module, nn.Linear) == is_flat and getattr(module, "groups", 1) == 1:
+            continue
+        if isinstance(module, Layer) and isinstance(module, nn.Linear) == is_flat and getattr(module, "groups", 1) == 1:
             coupling.consumers.append(module)
-            signals.add(sources[0])
+            signals.append(sources[0])
         elif _has_unit_state(module) and len(next(iter(module.state_dict().values()))) == coupling.count:  # type: ignore[union-attr]
             coupling.per_unit.append(module)  # type: ignore[arg-type]
             flat[node] = is_flat
@@ -129,8 +134,26 @@ def _follow(start: fx.Node, coupling: Coupling, called: dict[fx.Node, nn.Module]
         return _Obstacle("it, or a layer that it feeds, is used more than once", True)
     if not coupling.consumers or getattr(coupling.producer, "groups", 1) > 1:
         return _Obstacle("its units are grouped, or feed nothing", False)
-    coupling.one_signal = len(signals) == 1
+    coupling.one_signal = len(set(signals)) == 1
+    coupling.activate = partial(_activate, {node: called.get(node) for node in flat}, signals[0])
     return coupling
+
+
+def _activate(path: dict[fx.Node, nn.Module | None], last: fx.Node, sums: Tensor) -> Tensor:
+    """Retraces the path from a producer, without dropout, and with per-unit modules as a new unit finds them."""
+    values: dict[fx.Node, Any] = {}
+    for node, module in path.items():
+        args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__) if values else ((sums,), {})
+        if not values or "dropout" in _kind(module, str(node.target)).lower():
+            values[node] = args[0]
+        elif isinstance(module, _NormBase):
+            values[node] = nn.functional.batch_norm(args[0], None, None, training=True)
+        elif isinstance(module, nn.PReLU):
+            values[node] = nn.functional.leaky_relu(args[0], module.init)
+        else:
+            function: Any = module or (getattr(Tensor, node.target) if isinstance(node.target, str) else node.target)
+            values[node] = function(*args, **kwargs)
+    return values[last]
 
 
 def _kind(module: nn.Module | None, name: str) -> str:

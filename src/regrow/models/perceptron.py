@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from regrow.errors import fraction, one_of
+from regrow.errors import flag, fraction, one_of
 
 _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "gelu": nn.GELU}
 
@@ -20,7 +20,7 @@ class DropConnect(nn.Linear):
 
 
 def perceptron(
-    sizes: Sequence[int], activation: str, dropout: float = 0.0, input_dropout: float = 0.0, drop_connect: float = 0.0
+    sizes: Sequence[int], activation: str, dropout: float = 0.0, input_dropout: float = 0.0, drop_connect: float = 0.0, batch_norm: bool = False
 ) -> nn.Sequential:
     """`sizes` runs from the inputs to the classes. DropConnect acts on the hidden layers' incoming weights."""
     for name, rate in {"dropout": dropout, "input_dropout": input_dropout, "drop_connect": drop_connect}.items():
@@ -30,5 +30,6 @@ def perceptron(
         layer = (DropConnect if drop_connect else nn.Linear)(inputs, outputs)
         if isinstance(layer, DropConnect):
             layer.rate = drop_connect
-        modules += [layer, _ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), nn.Dropout(dropout)]
+        modules += [layer, *[nn.BatchNorm1d(outputs)] * flag("batch_norm", batch_norm)]
+        modules += [_ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), nn.Dropout(dropout)]
     return nn.Sequential(*modules, nn.Linear(*sizes[-2:]))

@@ -13,11 +13,23 @@ from torch import Tensor
 from regrow.ops.backend import trace_dtype, has_kernel
 from regrow.ops.kernels import features
 from regrow.ops.kernels.simd import padded as padded_width
-from regrow.ops.traces import step_weights
+from regrow.ops.traces import BLOCK, carry, powers, scan, step_weights
 
-__all__ = ["Descent", "learn", "normalise", "padded_width", "teach"]
+__all__ = ["Descent", "learn", "normalise", "pad", "padded_width", "respond", "teach"]
 
-_BLOCK = 128
+
+def pad(values: Tensor) -> Tensor:
+    return torch.nn.functional.pad(values, (0, padded_width(values.shape[-1]) - values.shape[-1])).contiguous()
+
+
+def respond(x: Tensor, incoming: Tensor) -> Tensor:
+    """[S, N, d] values of sigmoid(x @ `incoming` [S, inputs, d]) - 0.5."""
+    if not has_kernel(x):
+        return (x @ incoming).sigmoid() - 0.5
+    padded = pad(incoming)
+    h, ones = x.new_empty((*x.shape[:2], padded.shape[2])), torch.ones_like(padded[:, 0])
+    features.normalise(h, x, padded, 0.5 * ones, ones, 1.0, 0.0)  # With decay 1 the statistics stay as they are.
+    return h[..., : incoming.shape[2]]
 
 
 def teach(x: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
@@ -26,7 +38,7 @@ def teach(x: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
         out = x.new_empty(x.shape[:2])
         features.teach(out, x, incoming, outgoing)
         return out
-    parts = x.split(8 * _BLOCK, dim=1)
+    parts = x.split(8 * BLOCK, dim=1)
     return torch.cat([((part @ incoming.mT).sigmoid() - 0.5) @ outgoing[..., None] for part in parts], dim=1)[..., 0]
 
 
@@ -38,10 +50,10 @@ def normalise(z: Tensor, x: Tensor, incoming: Tensor, mean: Tensor, variance: Te
     if has_kernel(x):
         features.normalise(z, x, incoming, mean, variance, decay, floor)
         return
-    block = max(1, min(_BLOCK, int(4 / -math.log(decay))))  # Keeps decay^-t small.
-    powers = _powers(decay, block + 1, x)[1:, None]
+    block = max(1, min(BLOCK, int(4 / -math.log(decay))))  # Keeps decay^-t small.
+    decays = powers(decay, block + 1, x)[1:, None]
     for out, inputs in zip(z.split(block, dim=1), x.split(block, dim=1), strict=True):
-        h, kept = (inputs @ incoming).sigmoid() - 0.5, powers[: inputs.shape[1]]
+        h, kept = (inputs @ incoming).sigmoid() - 0.5, decays[: inputs.shape[1]]
         mu = kept * (mean[:, None] - 0.5 + ((1 - decay) * h / kept).cumsum(1))
         unfloored = ((1 - decay) * (h - mu).square() / kept).cumsum(1)
         var = kept * (unfloored + torch.maximum(variance[:, None], (floor / kept - unfloored).cummax(1).values))
@@ -66,14 +78,8 @@ class Descent:
             path = torch.empty_like(self.z)
             self._replay(path.flatten(1), self.errors, 0.5)
             return path
-        powers, carry = _carry(1 - self.shrink, self.z)
-        w, blocks = self.initial[:, None], []
-        for update in (self.lr * self.errors[..., None] * self.z).split(_BLOCK, dim=1):
-            count = update.shape[1]
-            path = powers[: count + 1, None] * w + carry[: count + 1, :count] @ update
-            w = path[:, -1:]
-            blocks.append(path[:, :-1])
-        return torch.cat(blocks, dim=1)
+        after = scan(self.initial, self.lr * self.errors[..., None] * self.z, 1 - self.shrink)
+        return torch.cat([self.initial[:, None], after[:, :-1]], dim=1)
 
     def contribution_sum(self, scales: Tensor, decay: float) -> Tensor:
         """[S, width] trace sums of `scales` [S, N] * |w * z|."""
@@ -94,21 +100,11 @@ def learn(weights: Tensor, z: Tensor, y: Tensor, lr: float, l2: float) -> Descen
     if has_kernel(z):
         features.learn(descent.errors, z, y, weights, lr, descent.shrink)
         return descent
-    powers, carry = _carry(1 - descent.shrink, z)
-    for errors, block, targets in zip(*(part.split(_BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True):
+    kept, carried = carry(1 - descent.shrink, z)
+    for errors, block, targets in zip(*(part.split(BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True):
         count = block.shape[1]
-        coupling = lr * carry[:count, :count] * (block @ block.mT)
-        residual = targets[..., None] - powers[:count, None] * (block @ weights[..., None])
+        coupling = lr * carried[:count, :count] * (block @ block.mT)
+        residual = targets[..., None] - kept[:count, None] * (block @ weights[..., None])
         errors.copy_(torch.linalg.solve_triangular(coupling, residual, upper=False, unitriangular=True)[..., 0])
-        weights.copy_(powers[count] * weights + lr * ((carry[count, :count] * errors)[:, None] @ block)[:, 0])
+        weights.copy_(kept[count] * weights + lr * ((carried[count, :count] * errors)[:, None] @ block)[:, 0])
     return descent
-
-
-def _powers(base: float, count: int, like: Tensor) -> Tensor:
-    return (base ** torch.arange(count, dtype=trace_dtype(like.device), device=like.device)).to(like.dtype)
-
-
-def _carry(factor: float, like: Tensor) -> tuple[Tensor, Tensor]:
-    """factor^i, and the matrix factor^(i-j-1) for j < i, which carries update j to step i."""
-    powers, steps = _powers(factor, _BLOCK + 1, like), torch.arange(_BLOCK + 1, device=like.device)
-    return powers, powers[(steps[:, None] - steps - 1).clamp(min=0)].tril(-1)

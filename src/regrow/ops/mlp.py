@@ -81,6 +81,10 @@ def predict(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor) -> Ten
     return torch.cat([forward(layers, data[part])[-1][..., 0] for part in picks.split(2048, dim=1)], dim=1)
 
 
+def predict_all(weights: Tensor, sizes: Sizes, data: Examples) -> Tensor:
+    return predict(weights, sizes, data, torch.arange(len(data), device=weights.device).expand(len(weights), -1))
+
+
 def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: int, lr: float) -> None:
     """Plain SGD on the mean squared error of consecutive batches, in place."""
     if has_kernel(weights):

@@ -60,3 +60,26 @@ def eliminations(
 def regress(moments: Floats, kept: Indices, removed: Indices, ridge: float = 1e-7) -> Floats:
     """[removed, kept] coefficients with which the kept units best predict the removed ones."""
     return moments[np.ix_(removed, kept)] @ inverse(moments[np.ix_(kept, kept)], ridge)
+
+
+def selections(moments: Floats, given: Indices, bonus: Floats, count: int) -> list[int]:
+    """Greedily picks the `count` signals that explain most of the targets, beyond the `given` ones.
+
+    `moments` covers the signals, then the targets. A signal's gain is multiplied by its `bonus`. This is the
+    orthogonal least-squares form of matching pursuit.
+    """
+    size, picked = len(bonus), []
+    basis = moments[:, given] @ np.linalg.cholesky(inverse(moments[np.ix_(given, given)], 1e-6))
+    variances = moments.diagonal()[:size] - np.square(basis[:size]).sum(axis=1)
+    covariances = moments[:size, size:] - basis[:size] @ basis[size:].T
+    # The floor keeps rounding noise, and near-copies that no learner could tell apart, from looking useful.
+    floor, is_open = 1e-3 * moments.diagonal()[:size] + 1e-30, ~np.isin(np.arange(size), given)
+    for _ in range(count):
+        gains = bonus * np.square(covariances).sum(axis=1) / (variances.clip(0) + floor)
+        best = int(np.flatnonzero(is_open)[gains[is_open].argmax()])
+        column = (moments[best] - basis @ basis[best]) / np.sqrt(max(0.0, variances[best]) + floor[best])
+        variances -= np.square(column[:size])
+        covariances -= np.outer(column[:size], column[size:])
+        basis, is_open[best] = np.column_stack([basis, column]), False
+        picked.append(best)
+    return picked

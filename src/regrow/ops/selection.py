@@ -26,6 +26,10 @@ def among(scores: Tensor, eligible: Tensor) -> Tensor:
     return scores.nan_to_num().masked_fill_(~eligible, torch.inf)
 
 
+def lowest_mask(scores: Tensor, count: int) -> Tensor:
+    return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, lowest(scores, count), True)
+
+
 def positions(mask: Tensor) -> Tensor:
     """[S, M] indices where `mask` [S, W] is set. Every row must have the same number."""
     if has_kernel(mask):

@@ -9,11 +9,50 @@ from torch import Tensor
 from regrow.ops.backend import trace_dtype, has_kernel
 from regrow.ops.kernels import traces
 
+BLOCK = 128
+
 
 def step_weights(decay: float, steps: int, device: torch.device) -> Tensor:
     """[N] float32: (1 - decay) * decay^(N-1-t)."""
     ages = torch.arange(steps - 1, -1, -1, dtype=trace_dtype(device), device=device)
     return ((1 - decay) * decay**ages).float()
+
+
+def zeros(*shape: int, device: torch.device) -> Tensor:
+    return torch.zeros(shape, dtype=trace_dtype(device), device=device)
+
+
+def powers(base: float, count: int, like: Tensor) -> Tensor:
+    return (base ** torch.arange(count, dtype=trace_dtype(like.device), device=like.device)).to(like.dtype)
+
+
+def carry(factor: float, like: Tensor) -> tuple[Tensor, Tensor]:
+    """For a block of steps: factor^i, and the matrix factor^(i-j-1) for j < i, which carries step j to step i."""
+    kept, steps = powers(factor, BLOCK + 1, like), torch.arange(BLOCK + 1, device=like.device)
+    return kept, kept[(steps[:, None] - steps - 1).clamp(min=0)].tril(-1)
+
+
+def scan(initial: Tensor, increments: Tensor, factor: float) -> Tensor:
+    """[S, N, d]: u after each step of `u <- factor * u + increment`, from `initial` [S, d]."""
+    kept, carried = carry(factor, increments)
+    blocks = [initial[:, None]]
+    for block in increments.split(BLOCK, dim=1):
+        after = slice(1, block.shape[1] + 1)
+        blocks.append(kept[after, None] * blocks[-1][:, -1:] + carried[after, : block.shape[1]] @ block)
+    return torch.cat(blocks[1:], dim=1)
+
+
+def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
+    """Moves `trace` [S, d] over `values` [S, N, d] in place, and returns its float32 value after each step."""
+    if values.shape[1] == 1:
+        return trace.mul_(decay).add_((1 - decay) * values[:, 0])[:, None].to(torch.float32, copy=True)
+    if has_kernel(trace):
+        path = torch.empty(values.shape, dtype=torch.float32, device=values.device)
+        traces.running(path, trace, values.contiguous(), decay)
+        return path
+    path = scan(trace, (1 - decay) * values.to(trace.dtype), decay)
+    trace.copy_(path[:, -1])
+    return path.float()
 
 
 def advance(trace: Tensor, window_sum: Tensor, decay: float, steps: int) -> None:

@@ -61,9 +61,10 @@ class StreamTask(Task):
     or after `window` steps. Rows fall every `log_every` steps, in phase with `log_start`.
     """
 
-    TAIL = 1000
+    tail = 1000
     """A row measures this many steps before it, or all since the last row if those are fewer."""
 
+    supplies_views = True
     view: View
     """The latest window."""
 
@@ -104,7 +105,7 @@ class StreamTask(Task):
 
     def training_step(self, window: range) -> None:
         row = min(self._rows.next_event(window.start), self.steps)
-        tail_start = max(row - self.TAIL, self.history.steps[-1] if self.history.steps else 0)
+        tail_start = max(row - self.tail, self.history.steps[-1] if self.history.steps else 0)
         measured = range(min(max(tail_start, window.start), window.stop), window.stop)
         for name, values in self.advance(window, measured).items():
             total = values.to(trace_dtype(self.device)).sum(dim=1).cpu()

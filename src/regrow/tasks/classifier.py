@@ -21,7 +21,7 @@ class Classifier(Task):
     """One seed's network, on any LightningDataModule of (inputs, class) batches.
 
     The learning rate follows a cosine to 0. `steps` counts examples, and if given replaces `epochs`, rounded up.
-    There is a row every `log_every` epochs and at the end, after any merge.
+    There is a row every `log_every` epochs and at the end, after any merge. `regularisers` go to `perceptron`.
     """
 
     def __init__(
@@ -36,9 +36,7 @@ class Classifier(Task):
         label_smoothing: float = 0.0,
         log_every: int = 1,
         activation: str = "relu",
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        drop_connect: float = 0.0,
+        **regularisers: Any,
     ) -> None:
         if not isinstance(data, LightningDataModule):
             raise InputError(f"{type(data).__name__} is not a LightningDataModule. Use data=mnist, thyroid or iris.")
@@ -51,8 +49,7 @@ class Classifier(Task):
             self.epochs = whole("epochs", epochs) if steps is None else math.ceil(whole("steps", steps) / examples)
             super().__init__(seeds, self.epochs * examples)
             self._reseed("initialisation")
-            rates = {"dropout": dropout, "input_dropout": input_dropout, "drop_connect": drop_connect}
-            self.blueprint: dict[str, Any] = {"sizes": [inputs, *hidden, classes], "activation": activation, **rates}
+            self.blueprint: dict[str, Any] = {"sizes": [inputs, *hidden, classes], "activation": activation, **regularisers}
             self.network = perceptron(**self.blueprint)
         self.optimizer, self.lr, self.log_every = optimizer, positive("lr", lr), whole("log_every", log_every)
         self.label_smoothing = fraction("label_smoothing", label_smoothing, zero=True)

@@ -50,11 +50,12 @@ class MnistPrune(StreamTask):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.position == 0:  # A checkpoint is loaded after this, and a second fit keeps its pruning.
-            self.weights.copy_(self.networks.fetch(self._training, self.seeds, self.trainer))
+            self._unpruned = self.networks.fetch(self._training, self.seeds, self.trainer)
+            self.weights.copy_(self._unpruned)
 
     def on_fit_start(self) -> None:
         train, keys = self.data.train.to(self.device), random.keys(self.seeds, "stream", self.device)
-        self._frozen = FrozenNetworks(self.seeds, self.sizes, self.weights, self.mask, train, keys)
+        self._frozen = FrozenNetworks(self.seeds, self.sizes, self.weights, self.mask, train, keys, self._unpruned.to(self.device))
         self._test = self.data.test.to(self.device)
 
     def remove_weights(self, positions: Tensor) -> None:

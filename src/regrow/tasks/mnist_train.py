@@ -81,8 +81,7 @@ class MnistTrain(StreamTask):
 
 def evaluate(weights: Tensor, sizes: mlp.Sizes, data: mlp.Examples) -> tuple[Tensor, Tensor, Tensor]:
     """Each network's RMSE, mean absolute error and percentage of wrong answers, over all of `data`."""
-    everything = torch.arange(len(data), device=weights.device).expand(len(weights), -1)
-    outputs = mlp.predict(weights, sizes, data, everything)
+    outputs = mlp.predict_all(weights, sizes, data)
     errors = (outputs - data.labels).abs().to(trace_dtype(weights.device))
     # A running sum has one order of addition, however many seeds and threads there are.
     squared, absolute, wrong = (

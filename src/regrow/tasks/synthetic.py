@@ -13,7 +13,7 @@ from regrow.ops import features as ops
 from regrow.ops import random
 from regrow.tasks.base import StreamTask
 from regrow.views.readout import ReadoutView
-from regrow.views.units import Signals, State, Units, rows
+from regrow.views.units import Consumer, Signals, State, Units
 
 _WINDOW_FLOATS = 2**22
 """Bounds a window's features for each seed, so that memory does not grow with wide layers."""
@@ -75,7 +75,7 @@ class Synthetic(StreamTask):
             self.register_buffer(name, torch.full((count, width), value))
         self.register_buffer("born", torch.zeros(count, self.features, dtype=torch.long))
         first = self.units[0].draw(random.keys(self.seeds, "first features"), self.features)
-        self.replace(torch.arange(self.features).expand(count, -1), first)
+        self.replace(torch.ones_like(self.born, dtype=torch.bool), first.flatten(0, 1))
 
     def on_fit_start(self) -> None:
         self._z = self.weights.new_empty(self.window * self.weights.numel())  # Fresh pages would cost a third more.
@@ -90,7 +90,7 @@ class Synthetic(StreamTask):
         descent = ops.learn(self.weights, z, y, self.lr, self.l2)
         self.view = ReadoutView(self.seeds, window.start, descent, self.weights[:, : self.features])
         if self._all_pairs:
-            self._all_pairs.observe(self._correlations, self.view, len(window))
+            self._all_pairs.observe(self._correlations, self.view.signals, len(window))
         return {"mse": descent.errors[:, measured.start - window.start :].square()}
 
     def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
@@ -103,9 +103,9 @@ class Synthetic(StreamTask):
         return {"mse": means["mse"], "correlated_pct": 100 * share}
 
     def replace(self, chosen: Tensor, incoming: Tensor) -> None:
-        self.incoming.mT[rows(chosen), chosen] = incoming
+        self.incoming.mT[:, : self.features][chosen] = incoming
         for state, value in (self.weights, 0), (self.mean, 0), (self.variance, 1), (self.born, self.position):
-            state.scatter_(1, chosen, value)
+            state[:, : self.features].masked_fill_(chosen, value)
         if self._all_pairs and self._correlations:
             self._all_pairs.forget(self._correlations, chosen)
 
@@ -124,8 +124,24 @@ class _Features(Units):
     def outgoing(self, flat: Tensor) -> list[Tensor]:
         return [flat[..., None]]
 
+    def consumers(self) -> list[Consumer]:
+        return [Consumer(self.task.weights[:, None, : self.count, None], None)]
+
+    def activations(self) -> Signals:
+        return self.task.view.signals
+
     def normalised(self, statistics: State, decay: float) -> Signals:
-        return self.task.view
+        return self.activations()
+
+    def weight_sizes(self) -> tuple[Tensor, Tensor]:
+        incoming = self.task.incoming[..., : self.count].abs().mean(dim=1, keepdim=True)
+        return incoming, self.task.view.layer_weights(0)[:, :, 0].abs()
+
+    def examples(self) -> State:
+        return {"inputs": self.task.examples[0], "targets": self.task.examples[1][..., None]}
+
+    def respond(self, examples: State, candidates: Tensor) -> Tensor:
+        return ops.respond(examples["inputs"], torch.cat([self.task.incoming[..., : self.count], candidates.mT], dim=2))
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
         return random_features(keys, count, self.task.inputs)

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from regrow.errors import InputError
 from regrow.ops import mlp, selection, traces
 from regrow.ops.backend import trace_dtype
 
@@ -65,8 +66,8 @@ class View(ABC):
     def trace_dtype(self, decay: float) -> torch.dtype:
         return trace_dtype(self.device)
 
-    def example_weights(self, decay: float) -> Tensor:
-        """[N]: each example's weight in a trace."""
+    def example_weights(self, decay: float, layer: int = 0) -> Tensor:
+        """[N]: the weight in a trace of each row of the layer's inputs."""
         return traces.step_weights(decay, self.steps, self.device)
 
     def layer_weights(self, layer: int) -> Tensor:
@@ -94,6 +95,13 @@ class View(ABC):
         """[S, W]: the window's part of a trace of |w * dL/dw|, example by example."""
         weights = self.example_weights(decay)[:, None]
         return self.join(lambda layer: self._weighted(layer, weights * self.output_gradients(layer).abs(), torch.abs))
+
+    def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
+        """[S, W]: the window's part of a trace of 2 * (f - y) * s + curvature * s^2, where s = -w * df/dw.
+
+        Without `labels`, y is the unpruned network's output.
+        """
+        raise InputError("This task has no second-order scores. Use another pruner, such as gradient.")
 
     def ablation_sum(self, decay: float) -> Tensor:
         """[S, W]: the window's part of a trace of the output's change when one weight alone is dropped."""

@@ -1,12 +1,13 @@
 """The view of networks from `ops.mlp` whose weights stay fixed through the window."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from regrow.ops import mlp, random
+from regrow.ops.ablation import Stage, output_change
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels import ablation, frozen, tiles
 from regrow.views.base import View
@@ -20,6 +21,12 @@ class FrozenNetworks:
     mask: Tensor
     data: mlp.Examples
     stream_keys: Tensor
+    unpruned: Tensor
+
+    @cached_property
+    def unpruned_outputs(self) -> Tensor:
+        """[S, examples], for all of the data."""
+        return mlp.predict_all(self.unpruned, self.sizes, self.data)
 
     def picks(self, start: int, stop: int) -> Tensor:
         """[S, steps] rows of the data, drawn with replacement."""
@@ -53,22 +60,28 @@ class FrozenView(View):
     def output_gradients(self, layer: int) -> Tensor:
         return self._slopes[layer]
 
+    def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
+        f, weights = self._levels[-1], self.example_weights(decay)[:, None]
+        errors = f - self._targets(labels).expand(len(f), -1).gather(1, self._picks)[..., None]
+        slopes = mlp.backward(self.split(self.weights), self._levels, torch.ones_like(f))
+        return self.join(
+            lambda layer: self._weighted(layer, -2 * weights * errors * slopes[layer], torch.positive)
+            + self._weighted(layer, curvature * weights * slopes[layer].square(), torch.square)
+        )
+
+    def _targets(self, labels: bool) -> Tensor:
+        return self.networks.data.labels[None] if labels else self.networks.unpruned_outputs
+
     def output_change(self, dropped: Tensor, first: int = 0) -> Tensor:
-        steps, positions = slice(first, first + dropped.shape[1]), dropped.long()
+        return output_change(self._stages, dropped, first)
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
         layers = self.split(self.weights)
-        values = self.weights.gather(1, positions.flatten(1)).view_as(positions)
-        units, change, offset = self._levels[0][:, steps, None], None, 0
-        # Only differences from the intact network are propagated, so a drop without effect gives exactly 0.
-        for layer, intact in zip(layers, self._levels, strict=False):
-            outputs, inputs = layer.shape[1:]
-            local, sums = positions - offset, (intact[:, steps] @ layer.mT)[:, :, None]
-            here, local = (local >= 0) & (local < outputs * inputs), local.clamp(0, outputs * inputs - 1)
-            lost = units.expand(*positions.shape[:3], -1).gather(3, local % inputs) * values * here
-            shift = lost.new_zeros((*positions.shape[:3], outputs)) if change is None else change @ layer.mT[:, None]
-            units = mlp.activate(sums + shift.scatter_add_(3, local // inputs, -lost), layer is layers[-1])
-            change, offset = units - mlp.activate(sums, layer is layers[-1]), offset + outputs * inputs
-        assert change is not None
-        return change.abs().sum(dim=3)
+        return [
+            Stage(layer[:, None], inputs, inputs @ layer.mT, partial(mlp.activate, is_output=layer is layers[-1]))
+            for layer, inputs in zip(layers, self._levels, strict=False)
+        ]
 
     @cached_property
     def _picks(self) -> Tensor:
@@ -98,6 +111,11 @@ class _KernelView(FrozenView):
     def gradient_sum(self, decay: float) -> Tensor:
         out = torch.empty_like(self.weights, dtype=torch.float64)
         frozen.gradient_sum(out, *self._network, self._picks, self.networks.data.labels, decay)
+        return out
+
+    def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
+        out = torch.empty_like(self.weights, dtype=torch.float64)
+        frozen.second_order_sum(out, *self._network, self._picks, self._targets(labels), decay, curvature)
         return out
 
     def ablation_sum(self, decay: float) -> Tensor:

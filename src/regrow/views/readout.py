@@ -8,6 +8,7 @@ from torch import Tensor
 from regrow.ops import traces
 from regrow.ops.features import Descent
 from regrow.views.base import View
+from regrow.views.units import Signals
 
 
 class ReadoutView(View):
@@ -17,7 +18,7 @@ class ReadoutView(View):
         self.seeds, self.start, self.stop = seeds, start, start + descent.errors.shape[1]
         self.descent, self._weights, self._size = descent, weights, weights.shape[1]
         self.shapes = [(1, self._size)]
-        self._grams: dict[float, Tensor] = {}
+        self.signals = Signals(descent.z[:, :, None, : self._size], descent.z)
 
     @property
     def weights(self) -> Tensor:
@@ -47,17 +48,15 @@ class ReadoutView(View):
     def gradient_sum(self, decay: float) -> Tensor:
         return self.descent.contribution_sum(2 * self.descent.errors.abs(), decay)[:, : self._size]
 
+    def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
+        """A readout that learns is its own unpruned network."""
+        s = -self._path * self.inputs(0)
+        z = curvature * s.square() - (2 * self.descent.errors[..., None] * s if labels else 0)
+        traces.running(total := traces.zeros(*self.mask.shape, device=self.device), z, decay)
+        return total
+
     def ablation_sum(self, decay: float) -> Tensor:
         return self.activation_sum(decay)  # The readout is linear.
-
-    def gram_sum(self, decay: float) -> Tensor:
-        """[S, d, d]: the window's part of a trace of z_i * z_j. The metric and an estimator share it."""
-        if decay not in self._grams:
-            self._grams[decay] = traces.gram_sum(self.descent.z, self._size, decay)
-        return self._grams[decay]
-
-    def pair_sum(self, pairs: Tensor, decay: float) -> Tensor:
-        return traces.pair_sum(self.descent.z, pairs, decay)
 
     @cached_property
     def _path(self) -> Tensor:

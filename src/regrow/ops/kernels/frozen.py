@@ -83,3 +83,40 @@ def gradient_sum(
 ) -> None:
     for seed in prange(len(weights)):
         _gradient_sum(out[seed], plan, weights[seed], data, picks[seed], labels, decay)
+
+
+@helper
+def _second_order_sum(
+    out: Array, plan: Array, weights: Array, data: Array, picks: Array, targets: Array, decay: float, curvature: float
+) -> None:
+    net, example_weights, area = tiles.network(plan, weights), span_weights(decay), plan[-1, WEIGHTS_AT]
+    first_span, first_trace, second_span, second_trace = zeros(area), np.zeros(area), zeros(area), np.zeros(area)
+    squares = zeros(len(net.slopes))
+    for start in range(0, len(picks), SPAN):
+        steps = min(SPAN, len(picks) - start)
+        for step in range(0, steps, LANES):
+            tiles.forward(net, data, picks, start + step)
+            tiles.backward(net, splat(1.0))
+            weight, lanes = load(example_weights, SPAN - steps + step), min(LANES, steps - step)
+            pull = splat(2.0) * weight * (tiles.output(net) - tiles.targets(net, targets, picks, start + step))
+            for at in range(plan[1, UNITS_AT], len(net.slopes), LANES):
+                slope = load(net.slopes, at)
+                store(squares, at, weight * slope * slope)
+                store(net.slopes, at, pull * slope)
+            tiles.add_outer_products(first_span, net, net.slopes, data, lanes, tiles.PLAIN)
+            tiles.add_outer_products(second_span, net, squares, data, lanes, tiles.SQUARED)
+        fold(first_trace, first_span, decay**steps)
+        fold(second_trace, second_span, decay**steps)
+    slots = tiles.weight_slots(plan)
+    for w in range(len(out)):
+        out[w] = weights[w] * (curvature * weights[w] * second_trace[slots[w]] - first_trace[slots[w]])
+
+
+@kernel
+def second_order_sum(
+    out: Array, plan: Array, weights: Array, data: Array, picks: Array, targets: Array, decay: float, curvature: float
+) -> None:
+    """`targets` has a row for each seed, or one for all."""
+    for seed in prange(len(weights)):
+        own = targets[np.int64(seed) % len(targets)]
+        _second_order_sum(out[seed], plan, weights[seed], data, picks[seed], own, decay, curvature)

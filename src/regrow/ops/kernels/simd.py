@@ -205,5 +205,6 @@ def zeros(count: int) -> Array:
     return memory[skip : skip + count]
 
 
-def padded(count: int, multiple: int = LANES) -> int:
+def padded(count: int, multiple: int = 32) -> int:
+    """The default suits every processor's Vector, so that checkpoints move between machines."""
     return -(-count // multiple) * multiple

@@ -20,6 +20,16 @@ def update_chosen(trace: Array, chosen: Array, values: Array, decay: float) -> N
                 own[w] = decay * own[w] + increment
 
 
+@kernel
+def running(path: Array, trace: Array, values: Array, decay: float) -> None:
+    for seed in prange(len(trace)):
+        own = trace[seed]
+        for t in range(values.shape[1]):
+            out, row = path[seed, t], values[seed, t]
+            for i in range(len(own)):
+                out[i] = own[i] = decay * own[i] + (1 - decay) * row[i]
+
+
 @helper
 def _gram_sum(out: Array, z: Array, decay: float) -> None:
     (count, width), size, flat = z.shape, len(out), z.reshape(-1)

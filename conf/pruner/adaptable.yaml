@@ -1,0 +1,3 @@
+_name_: adaptable
+_target_: regrow.criteria.Adaptable
+decay: 0.99

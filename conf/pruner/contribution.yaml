@@ -1,0 +1,3 @@
+_name_: contribution
+_target_: regrow.criteria.Contribution
+decay: 0.99

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - bcap_iris
+  - _self_
+  - override /data: mnist
+
+task:
+  _name_: bcap_mnist
+  hidden: [800, 800]
+  dropout: 0.1
+  input_dropout: 0.3
+  batch_norm: true
+  label_smoothing: 0.1
+  epochs: 40
+  log_every: 1
+  lr: 0.1
+  optimizer:
+    _target_: torch.optim.SGD
+    momentum: 0.9
+    weight_decay: 0.0005

@@ -1,0 +1,27 @@
+# @package _global_
+defaults:
+  - /wiring/replacement@_here_
+  - _self_
+  - override /pruner: contribution
+  - override /generator: random
+  - override /schedule: continual
+
+runs: 3
+
+task:
+  _name_: permuted_mnist
+  _target_: regrow.tasks.PermutedMnist
+  data_dir: ${data_dir}
+  tasks: 120
+  hidden: [100, 100, 100]
+  lr: 0.003
+  activation: relu  # Or tanh, sigmoid.
+  l2: 0
+  window: 2000
+
+callbacks:
+  pruner:
+    rate: ${oc.select:schedule.rate,null}
+    maturity: ${oc.select:schedule.maturity,0}
+
+score: {metric: error_pct, last: 0.2, plot: [accuracy_pct, dead_pct, weight_size, effective_rank]}

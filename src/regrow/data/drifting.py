@@ -1,0 +1,93 @@
+"""The two changing streams of Dohare et al. (2024). Each gives inputs [S, steps, inputs] and targets [S, steps]."""
+
+import torch
+from torch import Tensor, nn
+
+from regrow.errors import InputError
+from regrow.ops import random
+
+_MOST_FAST_BITS = 12
+_THRESHOLD_SHARE = 0.7
+
+
+class FlippingBits(nn.Module):
+    """`slow` bits are held for `period` steps, and `fast` ones are redrawn at each.
+
+    After a period one slow bit flips, or all are redrawn. The target is a fixed network of threshold units whose
+    weights and biases are 1 or -1.
+    """
+
+    keys: Tensor
+    slow: Tensor
+    fast: Tensor
+    incoming: Tensor
+    thresholds: Tensor
+    outgoing: Tensor
+
+    def __init__(
+        self, seeds: tuple[int, ...], steps: int, slow: int, fast: int, period: int, flip_one: bool, units: int
+    ) -> None:
+        super().__init__()
+        if fast > _MOST_FAST_BITS:
+            raise InputError(f"fast_bits must be at most {_MOST_FAST_BITS}, not {fast}.")
+        self.period, periods, inputs = period, -(-steps // period), slow + fast
+
+        def bits(purpose: str, *shape: int) -> Tensor:
+            return random.integers(random.keys(seeds, purpose), 0, shape[0] * shape[1], 2).view(-1, *shape)
+
+        held = bits("slow bits", 1 if flip_one else periods, slow)
+        if flip_one:
+            flips = nn.functional.one_hot(random.integers(random.keys(seeds, "flips"), 0, periods, slow), slow)
+            held = torch.cat([held, flips[:, 1:]], dim=1).cumsum(dim=1) % 2
+        incoming, bias = (2.0 * bits("target's units", units, inputs + 1) - 1).split([inputs, 1], dim=2)
+        negatives = (inputs - incoming.sum(dim=2, keepdim=True) + bias) / 2
+        buffers = {
+            "keys": random.keys(seeds, "stream"),
+            "slow": held.bool(),
+            "fast": (torch.arange(2**fast)[:, None] >> torch.arange(fast)) % 2 == 1,
+            "incoming": incoming.mT,
+            "thresholds": (_THRESHOLD_SHARE * (inputs + 1) - negatives - bias).mT,
+            "outgoing": 2.0 * bits("target's readout", units + 1, 1) - 1,
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        parts = [self._within(period, start, stop) for period in range(start // self.period, -(-stop // self.period))]
+        return parts[0] if len(parts) == 1 else (torch.cat([x for x, _ in parts], 1), torch.cat([y for _, y in parts], 1))
+
+    def _within(self, period: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        """A period has few distinct examples, so they are computed once and looked up. All sums are whole, and exact."""
+        start, stop = max(start, period * self.period), min(stop, (period + 1) * self.period)
+        seeds, count = len(self.keys), len(self.fast)
+        x = torch.cat([self.slow[:, period, None].expand(-1, count, -1), self.fast.expand(seeds, -1, -1)], dim=2).float()
+        y = (x @ self.incoming > self.thresholds).float() @ self.outgoing[:, :-1] + self.outgoing[:, -1:]
+        picks = random.integers(self.keys, start, stop - start, count) + count * torch.arange(seeds, device=x.device)[:, None]
+        return x.flatten(0, 1).index_select(0, picks.flatten()).unflatten(0, picks.shape), y.take(picks)
+
+
+class PermutedImages(nn.Module):
+    """Each task is one pass over the images in a new order, with the pixels, from 0 to 1, in a new permutation.
+
+    A window must lie within one task.
+    """
+
+    images: Tensor
+    labels: Tensor
+
+    def __init__(self, seeds: tuple[int, ...], images: Tensor, labels: Tensor) -> None:
+        super().__init__()
+        self.seeds, self._drawn_for = seeds, (-1, images.device)
+        self.register_buffer("images", images.flatten(1), persistent=False)
+        self.register_buffer("labels", labels.float(), persistent=False)
+
+    def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        (count, pixels), device = self.images.shape, self.images.device
+        task, first = divmod(start, count)
+        if self._drawn_for != (task, device):
+            self._order = random.permutation(random.keys(self.seeds, f"order of task {task}", device), count)
+            self._pixels = random.permutation(random.keys(self.seeds, f"pixels of task {task}", device), pixels)
+            self._drawn_for = task, device
+        picks = self._order[:, first : first + stop - start]
+        images = self.images.index_select(0, picks.flatten()).unflatten(0, picks.shape)
+        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels.take(picks)

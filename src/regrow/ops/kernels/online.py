@@ -1,0 +1,127 @@
+"""The kernel of `ops.online`. A layer is stored input by input, so that inputs of 0 cost nothing."""
+
+import math
+
+import numpy as np
+
+from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
+from regrow.ops.kernels.simd import LANES, Vector, at_least, fma, load, magnitude, sigmoid, splat, store, total, zeros
+
+RELU, TANH, SIGMOID = range(3)
+INPUTS, OUTPUTS, WIDTH, WEIGHTS_AT, UNITS_AT, RECORD_AT = range(6)
+SUMS, VALUES, SLOPES, INCOMING, OUTGOING = range(5)
+
+
+@inlined
+def _activate(sums: Vector, activation: int) -> Vector:
+    if activation == RELU:
+        return at_least(sums, splat(0.0))
+    return sigmoid(sums) if activation == SIGMOID else fma(splat(2.0), sigmoid(sums + sums), splat(-1.0))
+
+
+@inlined
+def _derivative(value: float, activation: int) -> float:
+    if activation == RELU:
+        return np.float32(value > 0)
+    return value * (np.float32(1) - value) if activation == SIGMOID else np.float32(1) - value * value
+
+
+@helper
+def _measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: float) -> None:
+    """Multiplies the weights by `factor`, and sums their sizes into and out of each unit."""
+    for layer in range(len(plan)):
+        inputs, _, width, weights_at, units_at, _ = plan[layer]
+        for column in range(0, width, LANES):
+            store(incoming, units_at + column, splat(0.0))
+        for j in range(inputs + 1):
+            row = splat(0.0)
+            for column in range(0, width, LANES):
+                at = weights_at + j * width + column
+                store(w, at, load(w, at) * splat(factor))
+                if j < inputs:
+                    row = row + magnitude(load(w, at))
+                    store(incoming, units_at + column, load(incoming, units_at + column) + magnitude(load(w, at)))
+            if layer > 0 and j < inputs:
+                outgoing[plan[layer - 1, UNITS_AT] + j] = total(row)
+
+
+@helper
+def _output_slopes(slopes: Array, outputs: Array, target: float) -> None:
+    if len(outputs) == 1:
+        slopes[0] = 2 * (outputs[0] - target)
+        return
+    largest, normaliser = outputs[0], np.float32(0)
+    for value in outputs:
+        largest = max(largest, value)
+    for i in range(len(outputs)):
+        slopes[i] = math.exp(outputs[i] - largest)
+        normaliser += slopes[i]
+    for i in range(len(outputs)):
+        slopes[i] = slopes[i] / normaliser - (i == target)
+
+
+@helper
+def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
+    last, room = len(plan) - 1, plan[-1, UNITS_AT] + plan[-1, WIDTH]
+    sums, values, slopes, incoming, outgoing = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
+    active, counts = np.empty((len(plan), plan[:, INPUTS].max() + 1), np.int64), np.empty(len(plan), np.int64)
+    sources = np.empty(active.shape, np.float32)
+    scale = 1.0  # The true weights are `scale * w`, so that weight decay touches no memory.
+    _measure(w, plan, incoming, outgoing, 1.0)
+    for t in range(len(x)):
+        for layer in range(len(plan)):
+            inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]
+            count, units_at, below = 0, plan[layer, UNITS_AT], plan[max(0, layer - 1), UNITS_AT]
+            for j in range(inputs):
+                value = x[t, j] if layer == 0 else values[below + j]
+                active[layer, count], sources[layer, count] = j, value
+                count += (value != 0) | ((layer > 0) & (activation != RELU))
+            counts[layer] = count
+            for column in range(0, width, LANES):
+                even, odd, at = load(w, weights_at + inputs * width + column), splat(0.0), weights_at + column
+                for k in range(count):
+                    even, odd = odd, fma(splat(sources[layer, k]), load(w, at + active[layer, k] * width), even)
+                summed = (even + odd) * splat(scale)
+                store(sums, units_at + column, summed)
+                store(values, units_at + column, summed if layer == last else _activate(summed, activation))
+        at = plan[last, UNITS_AT]
+        _output_slopes(slopes[at:], sums[at : at + plan[last, OUTPUTS]], y[t])
+        for layer in range(len(plan)):
+            units_at, at = plan[layer, UNITS_AT], plan[layer, RECORD_AT]
+            for i in range(plan[layer, OUTPUTS]):
+                record[SUMS, t, at + i], record[VALUES, t, at + i] = sums[units_at + i], values[units_at + i]
+                record[INCOMING, t, at + i] = incoming[units_at + i] * np.float32(scale)
+                record[OUTGOING, t, at + i] = outgoing[units_at + i] * np.float32(scale)
+        step = np.float32(-lr / (scale * keep))
+        for layer in range(last, -1, -1):
+            inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]
+            units_at, below = plan[layer, UNITS_AT], plan[max(0, layer - 1), UNITS_AT]
+            for i in range(plan[layer, OUTPUTS]):
+                record[SLOPES, t, plan[layer, RECORD_AT] + i] = slopes[units_at + i]
+            for column in range(0, plan[layer - 1, WIDTH] if layer else 0, LANES):
+                store(slopes, below + column, splat(0.0))
+            for k in range(counts[layer]):
+                j, back, size = active[layer, k], splat(0.0), splat(0.0)
+                for column in range(0, width, LANES):
+                    at, unit = weights_at + j * width + column, units_at + column
+                    old = load(w, at)
+                    new = fma(splat(step * sources[layer, k]), load(slopes, unit), old)
+                    store(w, at, new)
+                    store(incoming, unit, load(incoming, unit) + (magnitude(new) - magnitude(old)))
+                    back, size = fma(old, load(slopes, unit), back), size + magnitude(new)
+                if layer > 0:
+                    slopes[below + j] = total(back) * np.float32(scale) * _derivative(sources[layer, k], activation)
+                    outgoing[below + j] = total(size)
+            for column in range(0, width, LANES):
+                at = weights_at + inputs * width + column
+                store(w, at, fma(splat(step), load(slopes, units_at + column), load(w, at)))
+        scale *= keep
+        if scale < 0.5 or (scale != 1 and t == len(x) - 1):
+            _measure(w, plan, incoming, outgoing, scale)
+            scale = 1.0
+
+
+@kernel
+def descend(record: Array, weights: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
+    for seed in prange(len(x)):
+        _descend(record[seed], weights[seed], plan, x[seed], y[seed], activation, lr, keep)

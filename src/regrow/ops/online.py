@@ -1,0 +1,90 @@
+"""A window of SGD steps at batch size 1 on a multilayer perceptron with biases, for S seeds.
+
+One output means squared error; several mean softmax cross-entropy.
+"""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from regrow.ops.backend import has_kernel
+from regrow.ops.kernels import online
+from regrow.ops.kernels.simd import padded
+
+
+class Activation(NamedTuple):
+    code: int
+    function: Callable[[Tensor], Tensor]
+    derivative: Callable[[Tensor], Tensor]
+    """In terms of the function's value."""
+
+
+ACTIVATIONS = {
+    "relu": Activation(online.RELU, torch.relu, lambda h: (h > 0).to(h.dtype)),
+    "tanh": Activation(online.TANH, torch.tanh, lambda h: 1 - h * h),
+    "sigmoid": Activation(online.SIGMOID, torch.sigmoid, lambda h: h * (1 - h)),
+}
+
+
+class Record(NamedTuple):
+    """Each field has [S, N, outputs] for every layer, as each example found it before the update."""
+
+    sums: tuple[Tensor, ...]
+    values: tuple[Tensor, ...]
+    slopes: tuple[Tensor, ...]
+    """Of the loss, with respect to the sums."""
+    incoming: tuple[Tensor, ...]
+    """The total size of the weights into each unit."""
+    outgoing: tuple[Tensor, ...]
+
+
+class Perceptron:
+    """The layout of the parameters [S, size]. Layer by layer: a padded row for each input, then one for the bias."""
+
+    def __init__(self, sizes: tuple[int, ...], activation: str) -> None:
+        self.sizes, self.activation = sizes, ACTIVATIONS[activation]
+        widths = [padded(outputs) for outputs in sizes[1:]]
+        self._areas = [(inputs + 1) * width for inputs, width in zip(sizes, widths, strict=False)]
+        starts = [[0, *accumulate(counts)][:-1] for counts in (self._areas, widths, sizes[1:])]
+        self._plan, self.size = np.array([sizes[:-1], sizes[1:], widths, *starts]).T.copy(), sum(self._areas)
+
+    def layers(self, parameters: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Views of each layer's weights [S, outputs, inputs] and bias [S, outputs]."""
+        parts = zip(parameters.split(self._areas, dim=1), pairwise(self.sizes), strict=True)
+        blocks = [part.unflatten(1, (inputs + 1, -1))[..., :outputs] for part, (inputs, outputs) in parts]
+        return [(block[:, :-1].mT, block[:, -1]) for block in blocks]
+
+    def descend(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
+        """Steps `p <- p - lr * (gradient + l2 * p)` in place, over `x` [S, N, inputs] and `y` [S, N]."""
+        whole = x.new_empty((len(x), len(Record._fields), x.shape[1], sum(self.sizes[1:])))
+        record = Record(*(field.split(self.sizes[1:], dim=2) for field in whole.unbind(1)))
+        if has_kernel(parameters):
+            online.descend(whole, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
+            return record
+        layers = self.layers(parameters)
+        record.outgoing[-1].zero_()
+        for t in range(x.shape[1]):  # Every step depends on the last through the nonlinearity: there is no block form.
+            levels = [x[:, t]]
+            for n, (weights, bias) in enumerate(layers):
+                record.sums[n][:, t] = sums = (weights @ levels[-1][..., None])[..., 0] + bias
+                levels.append(sums if n == len(layers) - 1 else self.activation.function(sums))
+                record.values[n][:, t], record.incoming[n][:, t] = levels[-1], weights.abs().sum(dim=2)
+                if n:
+                    record.outgoing[n - 1][:, t] = weights.abs().sum(dim=1)
+            slope = _output_slope(levels[-1], y[:, t, None])
+            for n, (weights, bias) in reversed(list(enumerate(layers))):
+                record.slopes[n][:, t], below = slope, (slope[:, None] @ weights)[:, 0]
+                weights.mul_(1 - lr * l2).sub_(lr * slope[..., None] * levels[n][:, None])
+                bias.mul_(1 - lr * l2).sub_(lr * slope)
+                slope = below * self.activation.derivative(levels[n])
+        return record
+
+
+def _output_slope(outputs: Tensor, targets: Tensor) -> Tensor:
+    if outputs.shape[1] == 1:
+        return 2 * (outputs - targets)
+    return outputs.softmax(dim=1) - (torch.arange(outputs.shape[1], device=outputs.device) == targets).float()

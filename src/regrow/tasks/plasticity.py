@@ -1,0 +1,139 @@
+"""The two loss-of-plasticity benchmarks (Dohare et al., 2024)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+import torch
+from torch import Tensor, nn
+
+from regrow.data.drifting import FlippingBits, PermutedImages
+from regrow.data.files import fingerprint
+from regrow.data.mnist import load_digits
+from regrow.errors import InputError, flag, one_of, positive, whole, widths
+from regrow.ops import random
+from regrow.ops.online import ACTIVATIONS, Perceptron
+from regrow.tasks.base import StreamTask
+from regrow.views.online import OnlineUnits, OnlineView, kaiming
+
+_HEALTH = ("dead_pct", "weight_size", "effective_rank")
+
+
+class _Online(StreamTask):
+    """A perceptron that learns by SGD at batch size 1. Errors are taken before the update, over all of a row's steps.
+
+    On the row's last `probes` examples, a unit is dead if its slope is always under 0.01, and the effective rank
+    is the exponential of the entropy of the last hidden layer's singular values. `weight_size` is the mean |w|.
+    """
+
+    view: OnlineView
+    flat: Tensor
+    stream: nn.Module
+    probes: int
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        steps: int,
+        log_every: int,
+        ends: tuple[int, int],
+        hidden: Sequence[int] = (),
+        activation: str = "relu",
+        lr: float = 0.01,
+        l2: float = 0.0,
+        window: int = 2000,
+    ) -> None:
+        super().__init__(seeds, steps, window, log_every)
+        self.tail = log_every
+        self.lr, self.l2 = positive("lr", lr), positive("l2", l2, zero=True)
+        if self.lr * self.l2 >= 1:
+            raise InputError("lr * l2 must be below 1, or the decay overshoots 0. Lower one of them.")
+        sizes = (ends[0], *([] if hidden in ([], ()) else widths("hidden", hidden)), ends[1])
+        self.network = Perceptron(sizes, one_of("activation", activation, ACTIVATIONS))
+        self.register_buffer("flat", torch.zeros(len(self.seeds), self.network.size))
+        for layer, (weights, _) in enumerate(self.network.layers(self.flat)):
+            keys = random.keys(self.seeds, f"layer {layer}")
+            weights.copy_(kaiming(keys, *weights.shape[1:], activation if layer < len(sizes) - 2 else "linear"))
+        if hidden:
+            self.units = [OnlineUnits(self, self.seeds, sizes, layer, activation) for layer in range(len(hidden))]
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def on_fit_start(self) -> None:
+        self._layers = self.network.layers(self.flat)
+
+    def advance(self, window: range, measured: range) -> dict[str, Tensor]:
+        x, y = self.stream(window.start, window.stop)
+        initial = [weights.clone() for weights, _ in self._layers[1:]]
+        record = self.network.descend(self.flat, x, y, self.lr, self.l2)
+        self.view = OnlineView(self.seeds, window.start, self.network, self._layers, initial, x, record, self.lr, self.l2)
+        return self.errors(record.sums[-1], y)
+
+    def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
+        sizes = torch.cat([weights.flatten(1) for weights, _ in self._layers], dim=1).abs().cpu().numpy()
+        row: dict[str, Tensor | float] = {**means, "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float))}
+        first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
+        if hidden := self.network.descend(self.flat, *self.stream(first, self.position), 0.0, 0.0).values[:-1]:
+            dead = (self.network.activation.derivative(torch.cat(hidden, dim=2)) < 0.01).all(dim=1)
+            row["dead_pct"] = 100 * dead.sum(dim=1).cpu().double() / dead.shape[1]
+            singular = np.linalg.svd(hidden[-1].nan_to_num(0, 0, 0).cpu().double().numpy(), compute_uv=False)
+            ranks = np.exp(scipy.special.entr(singular / (singular.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=1))
+            ranks *= singular.any(axis=1)
+            row["effective_rank"] = torch.from_numpy(ranks).float()  # Rounding hides LAPACK's choice of threads.
+        return row
+
+
+class SlowRegression(_Online):
+    """Squared error on `FlippingBits`. `hidden=[]` is the linear learner."""
+
+    metrics = ("mse", *_HEALTH)
+    probes = 200
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        steps: int = 3_000_000,
+        slow_bits: int = 15,
+        fast_bits: int = 5,
+        flip_every: int = 10_000,
+        flip_one: bool = True,
+        target_units: int = 100,
+        log_every: int = 10_000,
+        hidden: Sequence[int] = (5,),
+        **learner: Any,
+    ) -> None:
+        slow, fast = whole("slow_bits", slow_bits), whole("fast_bits", fast_bits)
+        super().__init__(seeds, steps, whole("log_every", log_every), (slow + fast, 1), hidden, **learner)
+        period, units = whole("flip_every", flip_every), whole("target_units", target_units)
+        self.stream = FlippingBits(self.seeds, self.steps, slow, fast, period, flag("flip_one", flip_one), units)
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return {"mse": (outputs[..., 0] - targets).square()}
+
+
+class PermutedMnist(_Online):
+    """Cross-entropy on `PermutedImages`, with a row for each task. `steps`, if given, replaces `tasks`."""
+
+    metrics = ("error_pct", "accuracy_pct", *_HEALTH)
+    probes = 2000
+
+    def __init__(
+        self,
+        seeds: Sequence[int],
+        steps: int | None = None,
+        tasks: int = 120,
+        data_dir: str | None = None,
+        hidden: Sequence[int] = (100, 100, 100),
+        **learner: Any,
+    ) -> None:
+        images, labels = load_digits(data_dir)[:2]
+        steps = whole("tasks", tasks) * len(labels) if steps is None else steps
+        super().__init__(seeds, steps, len(labels), (images[0].numel(), 10), hidden, **learner)
+        self.stream, self.fingerprint = PermutedImages(self.seeds, images, labels), fingerprint(images, labels)
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        largest, guesses = outputs.max(dim=2)
+        wrong = (100.0 * (guesses != targets)).where(largest.isfinite(), torch.inf)
+        return {"error_pct": wrong, "accuracy_pct": 100 - wrong}
