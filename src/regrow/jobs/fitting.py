@@ -38,15 +38,15 @@ class Checkpointer(Checkpoint):
     def __init__(self, path: Path, seconds: float) -> None:
         self.path, self.seconds = path, seconds
         self.signal: int | None = None
-        self._earlier, self._began, self._saved = 0.0, time.monotonic(), time.monotonic()
+        self._earlier, self._began, self._saved = torch.zeros(2, dtype=torch.float64), _clocks(), time.monotonic()
 
     @property
-    def elapsed(self) -> float:
-        """Seconds spent on the task, over all attempts."""
-        return self._earlier + time.monotonic() - self._began
+    def elapsed(self) -> torch.Tensor:
+        """Seconds on the clock and on the processors, over all attempts."""
+        return self._earlier + _clocks() - self._began
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._began = self._saved = time.monotonic()
+        self._began, self._saved = _clocks(), time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if isinstance(pl_module, StreamTask):
@@ -68,6 +68,10 @@ class Checkpointer(Checkpoint):
             with replacing(self.path) as partial:
                 trainer.save_checkpoint(partial, weights_only=False)
             self._saved = time.monotonic()
+
+
+def _clocks() -> torch.Tensor:
+    return torch.tensor([time.monotonic(), time.process_time()], dtype=torch.float64)
 
 
 def make_trainer(task: Task, callbacks: Sequence[Callback], label: str, logger: Any = False, **settings: Any) -> Trainer:

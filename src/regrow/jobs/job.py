@@ -80,11 +80,12 @@ class Job:
             values, first = np.concatenate([history.values() for history in histories], axis=2), histories[0]
             if run and len(histories) > 1:
                 Tracker(run).send(first.metrics, first.steps, values, first.steps[-1])
-            self.result.describe(self.config, provenance | {"seconds": round(sum(seconds), 2)})
+            spent = zip(("seconds", "cpu_seconds"), torch.stack(seconds).sum(dim=0).round(decimals=2).tolist(), strict=True)
+            self.result.describe(self.config, provenance | dict(spent))
             rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
             self.result.finish(_frame(first, [seed for seeds in self._groups for seed in seeds], values), rows)
 
-    def _fit(self, seeds: list[int], run: Any) -> tuple[History, dict[str, Any], float]:
+    def _fit(self, seeds: list[int], run: Any) -> tuple[History, dict[str, Any], torch.Tensor]:
         alone = len(self._groups) == 1
         task, self._first_task = self._first_task or self._task(seeds), None
         path = self.result.folder / ("checkpoint.ckpt" if alone else f"checkpoint-seed-{seeds[0]}.ckpt")

@@ -1,0 +1,16 @@
+# @package _global_
+# Replacement rate and L2, at the published step size.
+defaults:
+  - override /task: permuted_mnist
+
+seed: 0
+runs: 3
+task:
+  tasks: 20
+
+hydra:
+  sweeper:
+    select: true
+    arms:
+      l2: pruner=none task.l2=0.0001,0.0003,0.001
+      adaptable: pruner=adaptable schedule.rate=0.000001,0.00001,0.0001

@@ -1,0 +1,15 @@
+# @package _global_
+# The search of section 4.2.2 for the new weight criteria.
+defaults:
+  - override /task: mnist_prune
+
+seed: 0
+runs: 10
+
+hydra:
+  sweeper:
+    select: true
+    arms:
+      signed: pruner=signed pruner.decay=0.9999,0.99998,0.999995 pruner.curvature=2,4
+      unlabelled: pruner=signed pruner.labels=false pruner.decay=0.9999,0.99998,0.999995 pruner.curvature=2,4
+      mixed: pruner=mixed pruner.switch=0.5,0.65,0.8
