@@ -26,14 +26,18 @@ def per_step(task, index, share, quota, extra):
 
     learner = Learner(new("first features", d), task.lr, task.l2, task.normaliser[1], DECAY)
     xs = task.teacher(0, task.steps)[0][index].double()
-    ys = ((xs @ task.teacher.incoming[index].double().T).sigmoid() - 0.5) @ task.teacher.outgoing[index].double()
+    ys = ((xs @ task.teacher.incoming[index].double().T).sigmoid() - 0.5) @ task.teacher.outgoing[
+        index
+    ].double()
     errors, mse, decorrelated = [], [], 0
     for step, (x, y) in enumerate(zip(xs.numpy(), ys.numpy(), strict=True), 1):
         errors.append(learner.step(x, y))
         if step % EVERY == 0:
             mse.append(np.mean(np.square(errors[-EVERY:])))
             key = random.keys([seed], f"order of the pairs of the learner at {step}")
-            pairs = sorted(learner.correlated_pairs(), key=lambda p: random.at(key, torch.tensor(p[0] * d + p[1])).item())
+            pairs = sorted(
+                learner.correlated_pairs(), key=lambda p: random.at(key, torch.tensor(p[0] * d + p[1])).item()
+            )
             chosen = learner.choose(share, pairs, quota, extra)
             decorrelated += learner.decorrelated
             learner.replace(chosen, new(f"new units of the learner at {step}", len(chosen)))
@@ -41,13 +45,18 @@ def per_step(task, index, share, quota, extra):
 
 
 @pytest.mark.parametrize("window", [7, 129, 10_000])
-@pytest.mark.parametrize(("features", "inputs", "l2"), [(10, 1, 0.0), (25, 5, 0.1), (41, 3, 0.0), (70, 35, 0.01)])
+@pytest.mark.parametrize(
+    ("features", "inputs", "l2"), [(10, 1, 0.0), (25, 5, 0.1), (41, 3, 0.0), (70, 35, 0.01)]
+)
 def test_a_run_equals_the_per_step_version(path, window, features, inputs, l2):
     task = Synthetic(
         [0, 5], 4 * EVERY, features, 13, inputs, lr=0.003, l2=l2, normaliser_decay=DECAY,
         variance_floor=0.1 if inputs < 10 else 0.23, log_every=EVERY, window=window,
     )  # fmt: skip
-    decorrelator, replacer = Decorrelator(AllPairs(DECAY), 0.1), GenerateAndTest(Activation(DECAY), None, EVERY, newborn="median")
+    decorrelator, replacer = (
+        Decorrelator(AllPairs(DECAY), 0.1),
+        GenerateAndTest(Activation(DECAY), None, EVERY, newborn="median"),
+    )
     fit(task, *([decorrelator, replacer] if window == 7 else [replacer, decorrelator]))
     for index in range(2):
         learner, mse, decorrelated = per_step(task, index, 0.2, features // 10, False)
@@ -67,7 +76,11 @@ def test_a_run_equals_the_per_step_version(path, window, features, inputs, l2):
 
 def test_the_share_can_come_on_top(path):
     task = Synthetic([0], 4 * EVERY, 20, 13, 2, normaliser_decay=DECAY, log_every=EVERY)
-    fit(task, GenerateAndTest(Activation(DECAY), None, EVERY, newborn="median"), Decorrelator(AllPairs(DECAY), 0.1, True))
+    fit(
+        task,
+        GenerateAndTest(Activation(DECAY), None, EVERY, newborn="median"),
+        Decorrelator(AllPairs(DECAY), 0.1, True),
+    )
     learner, _, decorrelated = per_step(task, 0, 0.2, 2, True)
     assert decorrelated == 8
     np.testing.assert_array_equal(task.incoming[0].T[:20], learner.incoming)
@@ -135,7 +148,10 @@ def test_a_decorrelator_that_is_off_changes_nothing():
 
 @pytest.mark.parametrize("features", [5, 6])
 def test_resampling_keeps_correlated_pairs_and_refills_uniformly(features):
-    units, estimator = Synthetic(range(1500), features=features, teacher_features=1).units[0], RandomPairs(4, 10)
+    units, estimator = (
+        Synthetic(range(1500), features=features, teacher_features=1).units[0],
+        RandomPairs(4, 10),
+    )
     state = estimator.initial(units, torch.device("cpu"))
     state["pairs"][:] = torch.tensor([[0, 1], [0, 2], [1, 2], [3, 4]])
     state["r"][:] = torch.tensor([0.3, -0.9, 0.84, 0.85], dtype=torch.float64)
@@ -158,4 +174,6 @@ def test_a_diverged_seed_is_marked_and_leaves_the_others_alone(path):
     diverged = np.isinf(together[-1, 0])
     assert 0 < diverged.sum() < 8
     assert np.isinf(together[-1, :, diverged]).all()
-    np.testing.assert_allclose(run(np.flatnonzero(~diverged).tolist()), together[..., ~diverged], 0 if path else 0.1)
+    np.testing.assert_allclose(
+        run(np.flatnonzero(~diverged).tolist()), together[..., ~diverged], 0 if path else 0.1
+    )

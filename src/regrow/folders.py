@@ -14,7 +14,9 @@ def writable(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}). Set results_dir to a writable folder.") from error
+        raise InputError(
+            f"Cannot write to {folder} ({error.strerror}). Set results_dir to a writable folder."
+        ) from error
     return folder
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim import LBFGS
 from torch.utils.hooks import RemovableHandle
 
-from regrow.callbacks.method import Method, checked, others, require_whole_model
+from regrow.callbacks.method import Method, checked, detached, others, require_whole_model
 from regrow.errors import InputError, whole
 from regrow.merging import Grouped, Merged, Merger
 from regrow.merging.model import Forward, call_on_inputs, measure, merge, mergeable
@@ -66,23 +66,35 @@ class BCAP(Callback):
             )
         first = self.schedule.first if self.schedule else self.start or 0
         if first > (trainer.max_epochs or -1) > 0:
-            raise InputError(f"The first merge is after epoch {first}, but training has {trainer.max_epochs}. Lower start.")
-        if any(isinstance(module, nn.Linear) for module in pl_module.modules()):  # Else `configure_model` is to come.
+            raise InputError(
+                f"The first merge is after epoch {first}, but training has {trainer.max_epochs}. Lower start."
+            )
+        if any(
+            isinstance(module, nn.Linear) for module in pl_module.modules()
+        ):  # Else `configure_model` is to come.
             mergeable(pl_module, self.layers, self.merger)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_resizing()
         mergeable(pl_module, self.layers, self.merger)
-        if (self.schedule or self.start) and any(isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers):
-            raise InputError("LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end.")
+        if (self.schedule or self.start) and any(
+            isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers
+        ):
+            raise InputError(
+                "LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end."
+            )
         self._runs_batches, self._epoch_length = False, 0
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
         self._epoch_length = max(self._epoch_length, batch_idx + 1)
         if not self._runs_batches:  # Find out now, and not after the last epoch.
             self._runs_batches, self._merged_at = True, -1
             try:
-                measure(pl_module, mergeable(pl_module, self.layers, self.merger), [batch], self._forward(trainer))
+                measure(
+                    pl_module, mergeable(pl_module, self.layers, self.merger), [batch], self._forward(trainer)
+                )
             except (NotImplementedError, TypeError) as error:
                 advice = "Give the model a forward method, or pass forward=lambda model, batch: ..."
                 raise InputError(f"BCAP cannot run a batch ({error}). {advice}") from error
@@ -103,10 +115,13 @@ class BCAP(Callback):
         return {"merges": [list(merged) for merged in self.merges], "merged_at": self._merged_at}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.merges, self._merged_at = [Merged(*merged) for merged in state_dict["merges"]], state_dict["merged_at"]
+        self.merges, self._merged_at = (
+            [Merged(*merged) for merged in state_dict["merges"]],
+            state_dict["merged_at"],
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_resizing": None}
+        return detached(self, "_resizing")
 
     def _merge(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._merged_at == trainer.global_step or not self._epoch_length:

@@ -25,7 +25,14 @@ class Decorrelator(Method):
     `extra=True`, as in its text. It is off after step `stop`. It works on the layers of the `GenerateAndTest`.
     """
 
-    def __init__(self, estimator: Estimator, share: float = 0.05, extra: bool = False, stop: int | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        estimator: Estimator,
+        share: float = 0.05,
+        extra: bool = False,
+        stop: int | None = None,
+        seed: int | None = None,
+    ) -> None:
         super().__init__(seed=seed)
         self.estimator = checked("estimator", estimator, Estimator, "ideal or random")
         self.share, self.extra = fraction("share", share), flag("extra", extra)
@@ -73,7 +80,9 @@ class Decorrelator(Method):
             own = state[units.name]
             self.estimator.observe(own, units.normalised(own, self.estimator.decay), view.steps)
 
-    def choose(self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int) -> tuple[Tensor, Tensor]:
+    def choose(
+        self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int
+    ) -> tuple[Tensor, Tensor]:
         """Masks [S, d] of the units to remove, all of them `eligible`, and of their spared partners."""
         seeds, first, second = self.estimator.correlated(self.state[units.name]).unbind(1)
         in_order = utility[seeds, first] <= utility[seeds, second]
@@ -85,7 +94,9 @@ class Decorrelator(Method):
         order = order[seeds[order].argsort(stable=True)]
         counts = seeds[order].bincount(minlength=len(keys)).tolist()
         removed, spared = (torch.zeros(eligible.shape, dtype=torch.bool) for _ in range(2))
-        for visits, gone, safe in zip(pairs[order].cpu().split(counts), removed.numpy(), spared.numpy(), strict=True):
+        for visits, gone, safe in zip(
+            pairs[order].cpu().split(counts), removed.numpy(), spared.numpy(), strict=True
+        ):
             left = quota
             for lower, higher in visits.numpy():
                 if not left:

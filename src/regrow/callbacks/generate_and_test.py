@@ -58,22 +58,32 @@ class GenerateAndTest(Method):
 
     def watched(self, model: LightningModule) -> list[Weight]:
         names = {module: name for name, module in model_layers.named_modules(model).items()}
-        return model_layers.weights(model, {names[layer]: layer for own in self._couplings(model) for layer in own.consumers})
+        return model_layers.weights(
+            model, {names[layer]: layer for own in self._couplings(model) for layer in own.consumers}
+        )
 
     def provide_units(self, method: Method, trainer: Trainer) -> None:
         """Makes sure that the host of `method` has this Callback's units."""
         method.require("units", "units to replace")
         if method.hooked:
             coupled = self._couplings(method.host.model)
-            method.host.units = [HookedUnits(method.host, coupling, trainer.world_size > 1) for coupling in coupled]
+            method.host.units = [
+                HookedUnits(method.host, coupling, trainer.world_size > 1) for coupling in coupled
+            ]
 
     def connect(self, trainer: Trainer) -> None:
         self.provide_units(self, trainer)
         self._decorrelator = next(iter(others(trainer, Decorrelator)), None)
         self._masked = [method for method in others(trainer, Method) if hasattr(type(method), "masks")]
         if self._decorrelator and isinstance(self.criterion, Refit):
-            raise InputError("Refit already removes redundant units, and takes no Decorrelator. Use estimator=none.")
-        if self.rate and len(self.host.seeds) > 1 and (self.generator.looks_back or (self._decorrelator and self._decorrelator.extra)):
+            raise InputError(
+                "Refit already removes redundant units, and takes no Decorrelator. Use estimator=none."
+            )
+        if (
+            self.rate
+            and len(self.host.seeds) > 1
+            and (self.generator.looks_back or (self._decorrelator and self._decorrelator.extra))
+        ):
             raise InputError(
                 "With a rate, seeds that run together must replace alike, which a screened generator or a "
                 "decorrelator's extra share would break. Use runs=1 and sweep over seed, or use schedule=rounds."
@@ -92,14 +102,17 @@ class GenerateAndTest(Method):
         if not self.state:
             return 1  # Nothing is known before the first window.
         return min(
-            self.rate.next_event(self._matures(units), int(self.state["credit"][units.name]), step) for units in self.host.units
+            self.rate.next_event(self._matures(units), int(self.state["credit"][units.name]), step)
+            for units in self.host.units
         )
 
     def initial(self, view: View) -> States:
         trace = self.criterion.initial(view) if isinstance(self.criterion, Criterion) else None
         state: States = {"criterion": {} if trace is None else {"trace": trace}, "born": {}, "credit": {}}
         for units in self.host.units:
-            state["born"][units.name] = torch.zeros(len(units.seeds), units.count, dtype=torch.long, device=view.device)
+            state["born"][units.name] = torch.zeros(
+                len(units.seeds), units.count, dtype=torch.long, device=view.device
+            )
             state["credit"][units.name] = torch.tensor(0, device=view.device)
             state[f"generator of {units.name}"] = {}
             if isinstance(self.criterion, UnitCriterion):
@@ -126,12 +139,16 @@ class GenerateAndTest(Method):
         for units, count in due:
             utility, offered, most = self._judge(units, count, view)
             keys = random.keys(units.seeds, f"new units of {units.name} at {view.stop}", view.device)
-            generated = self.generator.generate(self.state[f"generator of {units.name}"], units, offered, most, keys)
+            generated = self.generator.generate(
+                self.state[f"generator of {units.name}"], units, offered, most, keys
+            )
             plans.append((units, *units.agree(*generated), utility))
         for units, chosen, *_ in plans:
             if isinstance(self.criterion, UnitCriterion):
                 self.criterion.hand_over(self.state[f"criterion of {units.name}"], units, chosen)
-        for plan in reversed(plans):  # Last first, or a later layer's new weights would read an earlier one's new units.
+        for plan in reversed(
+            plans
+        ):  # Last first, or a later layer's new weights would read an earlier one's new units.
             self._replace(*plan, view.stop)
         for method in self._masked:
             method.host.hold()
@@ -148,7 +165,10 @@ class GenerateAndTest(Method):
             return selection.share_of(self.share, units.count) if self.schedule.due(view.stop) else 0
         credit = self.state["credit"][units.name]
         before = self.rate.owed(int(credit))
-        return self.rate.owed(int(credit.add_(self.rate.earned(self._matures(units), view.start, view.stop)))) - before
+        return (
+            self.rate.owed(int(credit.add_(self.rate.earned(self._matures(units), view.start, view.stop))))
+            - before
+        )
 
     def _judge(self, units: Units, count: int, view: View) -> tuple[Tensor, Tensor, int]:
         """Each unit's utility, the mask of those that may go, and the most that any seed can offer."""
@@ -165,17 +185,23 @@ class GenerateAndTest(Method):
             return utility, selection.lowest_mask(scores, count) & mature, count
         extra, quota = self._decorrelator.extra, self._decorrelator.quota(units)
         first = selection.lowest_mask(scores, count if extra else max(0, count - quota)) & mature
-        removed, spared = self._decorrelator.choose(units, scores, mature & ~first, quota if extra else min(quota, count), view.stop)
+        removed, spared = self._decorrelator.choose(
+            units, scores, mature & ~first, quota if extra else min(quota, count), view.stop
+        )
         if extra:
             return utility, first | removed, count + quota
-        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(first | removed, -torch.inf)
+        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(
+            first | removed, -torch.inf
+        )
         return utility, selection.lowest_mask(scores, count) & mature, count
 
     def _replace(self, units: Units, chosen: Tensor, incoming: Tensor, utility: Tensor, step: int) -> None:
         if isinstance(self.criterion, UnitCriterion):
             self.criterion.forget(self.state[f"criterion of {units.name}"], chosen)
         elif self.state["criterion"]:
-            first = utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
+            first = (
+                utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
+            )
             trace = self.state["criterion"]["trace"]
             for part in trace.view(-1, *trace.shape[-2:]):
                 units.fill(part, chosen, first)

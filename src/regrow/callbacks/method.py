@@ -79,11 +79,16 @@ class Method(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forget_step()
-        self.state = {group: {k: v.to(pl_module.device) for k, v in state.items()} for group, state in self.state.items()}
+        self.state = {
+            group: {k: v.to(pl_module.device) for k, v in state.items()}
+            for group, state in self.state.items()
+        }
         if self.host is pl_module:
             return
         if not self._hook_state:
-            seed = trainer.strategy.broadcast(torch.initial_seed() % 2**63 if self.seed is None else self.seed)
+            seed = trainer.strategy.broadcast(
+                torch.initial_seed() % 2**63 if self.seed is None else self.seed
+            )
             self._hook_state = {"seed": torch.tensor(seed), "position": torch.tensor(0)}
         self.host = HookedModel(pl_module, self.watched(pl_module), trainer.optimizers, self._hook_state)
         self.connect(trainer)
@@ -93,13 +98,15 @@ class Method(Callback):
         if self.state:
             self.begin(self.host.position)
         if self.hooked and self.listens:
-            self.host.recorder.listening = True
+            self.host.recorder.listen(wrapped=trainer.strategy.model is not pl_module)
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.hooked:
             return
         self._loss_scale = _loss_scale(trainer)
-        self.host.view = HookedView(self.host, self.host.position, trainer.accumulate_grad_batches / self._loss_scale)
+        self.host.view = HookedView(
+            self.host, self.host.position, trainer.accumulate_grad_batches / self._loss_scale
+        )
         if not self.listens:
             return
         trial = {
@@ -146,16 +153,22 @@ class Method(Callback):
         self.state, self._hook_state = state_dict["state"], state_dict.get("hooks", {})
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy connects to its model at its next fit. Lightning lends the Callback the module's loggers."""
-        return {key: value for key, value in self.__dict__.items() if key not in ("log", "log_dict")} | {"host": None}
+        return detached(self, "host")
 
     def require(self, attribute: str, purpose: str) -> None:
         if not hasattr(self.host, attribute):
-            raise InputError(f"{type(self.host).__name__} has no {purpose}. Use pruner=none, or another task.")
+            raise InputError(
+                f"{type(self.host).__name__} has no {purpose}. Use pruner=none, or another task."
+            )
 
     @staticmethod
     def _traces(states: States) -> dict[tuple[str, str], torch.Tensor]:
-        return {(group, name): state[name] for group, state in states.items() for name in state if name in _AVERAGED}
+        return {
+            (group, name): state[name]
+            for group, state in states.items()
+            for name in state
+            if name in _AVERAGED
+        }
 
     def _forget_step(self) -> None:
         self._trials: dict[tuple[str, str], torch.Tensor] = {}
@@ -163,8 +176,7 @@ class Method(Callback):
 
     def _commit(self, trainer: Trainer) -> None:
         if self.listens:
-            self.host.recorder.listening = False
-            self.host.recorder.clear()
+            self.host.recorder.stop()
         if not self._stepped:
             return
         trials, passes, overflowed = self._trials, self._passes, _loss_scale(trainer) < self._loss_scale
@@ -190,6 +202,13 @@ def _loss_scale(trainer: Trainer) -> float:
     return 1.0 if scaler is None else scaler.get_scale()
 
 
+def detached(callback: Callback, link: str) -> dict[str, Any]:
+    """A Callback's state for copying, without its `link` to the model or the loggers that Lightning lends it."""
+    return {key: value for key, value in vars(callback).items() if key not in ("log", "log_dict")} | {
+        link: None
+    }
+
+
 def checked(name: str, value: object, kind: type[Kind], examples: str) -> Kind:
     if not isinstance(value, kind):
         raise InputError(f"{type(value).__name__} cannot be the {name} here. Use one such as {examples}.")
@@ -198,7 +217,9 @@ def checked(name: str, value: object, kind: type[Kind], examples: str) -> Kind:
 
 def require_whole_model(trainer: Trainer, name: str) -> None:
     strategy = type(trainer.strategy)
-    if not issubclass(strategy, SingleDeviceStrategy | DDPStrategy) or issubclass(strategy, DeepSpeedStrategy):
+    if not issubclass(strategy, SingleDeviceStrategy | DDPStrategy) or issubclass(
+        strategy, DeepSpeedStrategy
+    ):
         raise InputError(f"{name} needs whole weights, which {strategy.__name__} shards. Use strategy='ddp'.")
 
 

@@ -49,17 +49,24 @@ class WeightPruner(Method):
     @property
     def masks(self) -> dict[str, Tensor]:
         """For each watched parameter of a user's model, by name: True where a weight remains."""
-        return {w.name: part for w, part in zip(self.host.weights, self.host.shaped(self.host.mask), strict=True)}
+        return {
+            w.name: part for w, part in zip(self.host.weights, self.host.shaped(self.host.mask), strict=True)
+        }
 
     def watched(self, model: LightningModule) -> list[Weight]:
-        return model_layers.weights(model, model_layers.selected(model, self.layers, Layer | nn.MultiheadAttention))
+        return model_layers.weights(
+            model, model_layers.selected(model, self.layers, Layer | nn.MultiheadAttention)
+        )
 
     def connect(self, trainer: Trainer) -> None:
         self.require("remove_weights", "weights to prune")
         if self.growth:
             self.require("restore_weights", "weights that could learn again")
         if not self.hooked and self.schedule.target is None:
-            prunes, weights = self.schedule.amount * self.schedule.count(self.host.steps), self.host.mask.shape[1]
+            prunes, weights = (
+                self.schedule.amount * self.schedule.count(self.host.steps),
+                self.host.mask.shape[1],
+            )
             if prunes > weights:
                 raise InputError(
                     f"The schedule asks for {prunes:,} prunes, but the network has {weights:,} weights. "
@@ -71,7 +78,11 @@ class WeightPruner(Method):
 
     def initial(self, view: View) -> States:
         trace = self.criterion.initial(view)
-        ages = {"born": torch.zeros_like(view.mask, dtype=torch.int32)} if self.growth and trace is not None else {}
+        ages = (
+            {"born": torch.zeros_like(view.mask, dtype=torch.int32)}
+            if self.growth and trace is not None
+            else {}
+        )
         return {"criterion": {} if trace is None else {"trace": trace} | ages}
 
     def observe(self, state: States, view: View) -> None:
@@ -97,7 +108,9 @@ class WeightPruner(Method):
         for part, target in self._targets(view):
             size, gone = part.stop - part.start, int((~view.mask[0, part]).sum())
             count = max(0, target - gone)
-            swaps = min(gone, selection.share_of(self.growth.share, size - gone - count)) if self.growth else 0
+            swaps = (
+                min(gone, selection.share_of(self.growth.share, size - gone - count)) if self.growth else 0
+            )
             going.append(part.start + selection.lowest(scores[:, part], count + swaps))
             if promise is not None:
                 coming.append(part.start + selection.lowest(promise[:, part], swaps))
@@ -111,7 +124,9 @@ class WeightPruner(Method):
         state = self.state["criterion"]
         utility = self.criterion.utility(state.get("trace"), view)  # type: ignore[arg-type]
         if utility.shape != view.mask.shape:
-            raise InputError(f"{type(self.criterion).__name__} must give scores of shape {tuple(view.mask.shape)}.")
+            raise InputError(
+                f"{type(self.criterion).__name__} must give scores of shape {tuple(view.mask.shape)}."
+            )
         if "born" in state:
             utility = utility / self.criterion.mass((view.stop - state["born"]).to(utility.dtype), view)
         scores, disconnected = selection.among(utility, view.mask), view.disconnected()
@@ -124,4 +139,7 @@ class WeightPruner(Method):
         if self.scope == "global":
             return [(slice(0, total), removed)]
         sizes = [outputs * inputs for outputs, inputs in view.shapes]
-        return [(slice(end - size, end), round(removed * size / total)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+        return [
+            (slice(end - size, end), round(removed * size / total))
+            for size, end in zip(sizes, accumulate(sizes), strict=True)
+        ]

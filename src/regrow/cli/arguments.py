@@ -20,7 +20,9 @@ def with_literal_paths(arguments: list[str]) -> list[str]:
         if key in _PATH_KEYS and value not in ("", "null"):
             path = value[1:-1] if value[0] == value[-1] and value[0] in "'\"" else value
             if "${" in path:
-                raise InputError(f"{key} holds '${{', which Hydra would read as a reference. Use another folder.")
+                raise InputError(
+                    f"{key} holds '${{', which Hydra would read as a reference. Use another folder."
+                )
             argument = f"{key}={quoted(Path(path).expanduser().absolute())}"
         literal.append(argument)
     return literal

@@ -25,7 +25,9 @@ def main() -> None:
         except HydraException as error:
             raise InputError(f"{str(error).splitlines()[0]}. Arguments have the form KEY=VALUE.") from error
         where = {
-            override.key_or_group: list(override.sweep_iterator()) if override.is_sweep_override() else override.value()
+            override.key_or_group: list(override.sweep_iterator())
+            if override.is_sweep_override()
+            else override.value()
             for override in overrides
         }
         results = results_folder(where.pop("results_dir", "results"))

@@ -7,6 +7,18 @@ from regrow.criteria.dropout import Dropout
 from regrow.criteria.units import Adaptable, Contribution, Refit, UnitCriterion
 
 __all__ = [
-    "Activation", "Adaptable", "Contribution", "Criterion", "Dropout", "Gradient", "Ideal", "Magnitude", "Mixed",
-    "Random", "Refit", "Signed", "Traced", "UnitCriterion",
+    "Activation",
+    "Adaptable",
+    "Contribution",
+    "Criterion",
+    "Dropout",
+    "Gradient",
+    "Ideal",
+    "Magnitude",
+    "Mixed",
+    "Random",
+    "Refit",
+    "Signed",
+    "Traced",
+    "UnitCriterion",
 ]

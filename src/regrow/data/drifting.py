@@ -25,7 +25,14 @@ class FlippingBits(nn.Module):
     outgoing: Tensor
 
     def __init__(
-        self, seeds: tuple[int, ...], steps: int, slow: int, fast: int, period: int, flip_one: bool, units: int
+        self,
+        seeds: tuple[int, ...],
+        steps: int,
+        slow: int,
+        fast: int,
+        period: int,
+        flip_one: bool,
+        units: int,
     ) -> None:
         super().__init__()
         if fast > _MOST_FAST_BITS:
@@ -37,7 +44,9 @@ class FlippingBits(nn.Module):
 
         held = bits("slow bits", 1 if flip_one else periods, slow)
         if flip_one:
-            flips = nn.functional.one_hot(random.integers(random.keys(seeds, "flips"), 0, periods, slow), slow)
+            flips = nn.functional.one_hot(
+                random.integers(random.keys(seeds, "flips"), 0, periods, slow), slow
+            )
             held = torch.cat([held, flips[:, 1:]], dim=1).cumsum(dim=1) % 2
         incoming, bias = (2.0 * bits("target's units", units, inputs + 1) - 1).split([inputs, 1], dim=2)
         negatives = (inputs - incoming.sum(dim=2, keepdim=True) + bias) / 2
@@ -53,16 +62,28 @@ class FlippingBits(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
-        parts = [self._within(period, start, stop) for period in range(start // self.period, -(-stop // self.period))]
-        return parts[0] if len(parts) == 1 else (torch.cat([x for x, _ in parts], 1), torch.cat([y for _, y in parts], 1))
+        parts = [
+            self._within(period, start, stop)
+            for period in range(start // self.period, -(-stop // self.period))
+        ]
+        return (
+            parts[0]
+            if len(parts) == 1
+            else (torch.cat([x for x, _ in parts], 1), torch.cat([y for _, y in parts], 1))
+        )
 
     def _within(self, period: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """A period has few distinct examples, so they are computed once and looked up. All sums are whole, and exact."""
         start, stop = max(start, period * self.period), min(stop, (period + 1) * self.period)
         seeds, count = len(self.keys), len(self.fast)
-        x = torch.cat([self.slow[:, period, None].expand(-1, count, -1), self.fast.expand(seeds, -1, -1)], dim=2).float()
+        x = torch.cat(
+            [self.slow[:, period, None].expand(-1, count, -1), self.fast.expand(seeds, -1, -1)], dim=2
+        ).float()
         y = (x @ self.incoming > self.thresholds).float() @ self.outgoing[:, :-1] + self.outgoing[:, -1:]
-        picks = random.integers(self.keys, start, stop - start, count) + count * torch.arange(seeds, device=x.device)[:, None]
+        picks = (
+            random.integers(self.keys, start, stop - start, count)
+            + count * torch.arange(seeds, device=x.device)[:, None]
+        )
         return x.flatten(0, 1).index_select(0, picks.flatten()).unflatten(0, picks.shape), y.take(picks)
 
 
@@ -86,8 +107,12 @@ class PermutedImages(nn.Module):
         task, first = divmod(start, count)
         if self._drawn_for != (task, device):
             self._order = random.permutation(random.keys(self.seeds, f"order of task {task}", device), count)
-            self._pixels = random.permutation(random.keys(self.seeds, f"pixels of task {task}", device), pixels)
+            self._pixels = random.permutation(
+                random.keys(self.seeds, f"pixels of task {task}", device), pixels
+            )
             self._drawn_for = task, device
         picks = self._order[:, first : first + stop - start]
         images = self.images.index_select(0, picks.flatten()).unflatten(0, picks.shape)
-        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels.take(picks)
+        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels.take(
+            picks
+        )

@@ -13,7 +13,9 @@ from regrow.results.sweep import Arm
 from regrow.results.text import runs_of
 
 
-def curves(arms: Mapping[str, Arm], metrics: Sequence[str], title: str, points: int = 200, log: bool = False) -> Figure:
+def curves(
+    arms: Mapping[str, Arm], metrics: Sequence[str], title: str, points: int = 200, log: bool = False
+) -> Figure:
     figure, axes = style.panels(len(metrics), title)
     for panel, metric in zip(axes, metrics, strict=True):
         draw(panel, arms, metric, points)
@@ -32,7 +34,14 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
             continue
         bins = np.arange(len(table)) * min(points, len(table)) // len(table)
         steps, band = table.index.to_series().groupby(bins).mean(), estimate(table.groupby(bins).mean())
-        panel.plot(steps, band.mean, label=annotated(label, arm), linewidth=1.5, marker="." * (len(steps) < 3), **line)
+        panel.plot(
+            steps,
+            band.mean,
+            label=annotated(label, arm),
+            linewidth=1.5,
+            marker="." * (len(steps) < 3),
+            **line,
+        )
         panel.fill_between(steps, band.low, band.high, color=line["color"], alpha=0.15, linewidth=0)
         if not arm.diverged:
             settled.append(np.nanmax(np.fmax(band.high, band.mean)))
@@ -44,7 +53,9 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
 
 
 def annotated(label: str, arm: Arm) -> str:
-    notes = [f"seeds {runs_of(seeds)} {name}" for name in ("diverged", "missing") if (seeds := getattr(arm, name))]
+    notes = [
+        f"seeds {runs_of(seeds)} {name}" for name in ("diverged", "missing") if (seeds := getattr(arm, name))
+    ]
     return f"{label} ({'; '.join(notes)})" if notes else label
 
 

@@ -58,7 +58,9 @@ def lines(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
             for label, method in zip(labels, methods, strict=True)
         }
     ramp = colormaps["viridis"]
-    return {label: {"color": ramp(0.9 * place / max(1, len(labels) - 1))} for place, label in enumerate(labels)}
+    return {
+        label: {"color": ramp(0.9 * place / max(1, len(labels) - 1))} for place, label in enumerate(labels)
+    }
 
 
 def panels(count: int, title: str, columns: int = 2) -> tuple[Figure, list[Axes]]:
@@ -74,7 +76,9 @@ def panels(count: int, title: str, columns: int = 2) -> tuple[Figure, list[Axes]
 
 def legend(figure: Figure) -> None:
     entries = {
-        label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+        label: handle
+        for panel in figure.axes
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     if entries:
         fits = max(1, int(figure.get_figwidth() * 12 / (8 + max(map(len, entries)))))

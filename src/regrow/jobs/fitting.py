@@ -38,7 +38,11 @@ class Checkpointer(Checkpoint):
     def __init__(self, path: Path, seconds: float) -> None:
         self.path, self.seconds = path, seconds
         self.signal: int | None = None
-        self._earlier, self._began, self._saved = torch.zeros(2, dtype=torch.float64), _clocks(), time.monotonic()
+        self._earlier, self._began, self._saved = (
+            torch.zeros(2, dtype=torch.float64),
+            _clocks(),
+            time.monotonic(),
+        )
 
     @property
     def elapsed(self) -> torch.Tensor:
@@ -74,14 +78,18 @@ def _clocks() -> torch.Tensor:
     return torch.tensor([time.monotonic(), time.process_time()], dtype=torch.float64)
 
 
-def make_trainer(task: Task, callbacks: Sequence[Callback], label: str, logger: Any = False, **settings: Any) -> Trainer:
+def make_trainer(
+    task: Task, callbacks: Sequence[Callback], label: str, logger: Any = False, **settings: Any
+) -> Trainer:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     progress = [Progress(label)] if settings.pop("enable_progress_bar", True) else []
     # Under SLURM, Lightning would take over the signals, and read the cluster's tasks as its own ranks.
     ours = {"enable_model_summary": False, "enable_progress_bar": False, "plugins": [LightningEnvironment()]}
     try:
         with _quiet():
-            return Trainer(callbacks=[*callbacks, *progress], logger=logger, **task.trainer_settings() | ours | settings)
+            return Trainer(
+                callbacks=[*callbacks, *progress], logger=logger, **task.trainer_settings() | ours | settings
+            )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"trainer: {error}") from error
 

@@ -27,7 +27,9 @@ def digest(description: Any) -> str:
 
 
 def folder_name(config: Config, methods: dict[str, Any], data: str) -> str:
-    decisive = {key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")}
+    decisive = {
+        key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")
+    }
     decisive = without(decisive, (*PATHS, "enable_progress_bar"))
     names = [config[group].get("_name_", "custom") for group in ("task", "pruner", "estimator")]
     return f"{slug('-'.join(name for name in names if name != 'none'))}-{digest([decisive, methods, data])}"
@@ -44,7 +46,8 @@ def provenance(device: torch.device) -> dict[str, Any]:
     if device.type != "cpu" and hasattr(module := torch.get_device_module(device), "get_device_name"):
         hardware["device"] = module.get_device_name(device)
     return {
-        "versions": {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in packages},
+        "versions": {"python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in packages},
         "commit": _commit(),
         "hardware": hardware | {"threads": torch.get_num_threads()},
     }
@@ -75,5 +78,7 @@ def _commit() -> str | None:
     if (checkout / ".git").exists():
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True).stdout.strip()
+            return subprocess.run(
+                command, cwd=checkout, capture_output=True, text=True, check=True
+            ).stdout.strip()
     return None

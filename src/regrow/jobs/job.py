@@ -43,7 +43,9 @@ class Job:
         with use_kernels(config["kernels"]):
             self._first_task: Task | None = self._task(self._groups[0])
         self._methods, self._data = identity.method_versions(config), self._first_task.fingerprint
-        self.result = Result(Path(config["results_dir"]) / identity.folder_name(config, self._methods, self._data))
+        self.result = Result(
+            Path(config["results_dir"]) / identity.folder_name(config, self._methods, self._data)
+        )
         if config["score"]["metric"] not in self._first_task.metrics:
             raise InputError(f"score.metric must be one of {', '.join(self._first_task.metrics)}.")
 
@@ -75,15 +77,25 @@ class Job:
         provenance["run_id"] = identifier
         self.result.describe(self.config, provenance)
         public = without(self.config, (*PATHS, "task_defaults", "logger"))
-        with self._logger.run(self.result.folder, identifier, self.name, public) if self._logger else nullcontext() as run:
+        with (
+            self._logger.run(self.result.folder, identifier, self.name, public)
+            if self._logger
+            else nullcontext() as run
+        ):
             histories, tables, seconds = zip(*(self._fit(seeds, run) for seeds in self._groups), strict=True)
             values, first = np.concatenate([history.values() for history in histories], axis=2), histories[0]
             if run and len(histories) > 1:
                 Tracker(run).send(first.metrics, first.steps, values, first.steps[-1])
-            spent = zip(("seconds", "cpu_seconds"), torch.stack(seconds).sum(dim=0).round(decimals=2).tolist(), strict=True)
+            spent = zip(
+                ("seconds", "cpu_seconds"),
+                torch.stack(seconds).sum(dim=0).round(decimals=2).tolist(),
+                strict=True,
+            )
             self.result.describe(self.config, provenance | dict(spent))
             rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
-            self.result.finish(_frame(first, [seed for seeds in self._groups for seed in seeds], values), rows)
+            self.result.finish(
+                _frame(first, [seed for seeds in self._groups for seed in seeds], values), rows
+            )
 
     def _fit(self, seeds: list[int], run: Any) -> tuple[History, dict[str, Any], torch.Tensor]:
         alone = len(self._groups) == 1

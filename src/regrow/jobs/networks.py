@@ -34,13 +34,18 @@ class NetworkCache:
                 with replacing(folder / f"seed-{seed}.pt") as path:
                     torch.save({"format": FORMAT, "sizes": task.sizes, "weights": weights.clone()}, path)
 
-    def fetch(self, training: Callable[[Sequence[int]], MnistTrain], seeds: Sequence[int], like: Trainer) -> Tensor:
+    def fetch(
+        self, training: Callable[[Sequence[int]], MnistTrain], seeds: Sequence[int], like: Trainer
+    ) -> Tensor:
         """[S, W] weights. Missing networks are trained on the device of `like`, while other jobs wait for them."""
         device = like.strategy.root_device
         folder = self._folder(training(seeds[:1]), device)
         with FileLock(folder / ".lock", is_singleton=True):
             if missing := [seed for seed in seeds if not (folder / f"seed-{seed}.pt").exists()]:
-                task, checkpointer = training(missing), Checkpointer(folder / f"training-{digest(missing)}.ckpt", 30)
+                task, checkpointer = (
+                    training(missing),
+                    Checkpointer(folder / f"training-{digest(missing)}.ckpt", 30),
+                )
                 trainer = make_trainer(
                     task,
                     [checkpointer],

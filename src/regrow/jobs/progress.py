@@ -29,7 +29,9 @@ class Progress(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         assert self._bar is not None
         if (rows := len(history := pl_module.history)) > self._rows:
-            self._bar.set_postfix_str(f"{history.metrics[0]}={history.values(rows - 1)[0, 0].mean():.4g}", refresh=False)
+            self._bar.set_postfix_str(
+                f"{history.metrics[0]}={history.values(rows - 1)[0, 0].mean():.4g}", refresh=False
+            )
             self._rows = rows
         self._bar.update(pl_module.position - self._bar.n)
 

@@ -32,8 +32,19 @@ _PRIVATE = {
 class Wandb:
     """One run a job. Unless `online`, nothing leaves the machine."""
 
-    def __init__(self, online: bool = False, project: str = "regrow", entity: str | None = None, group: str | None = None) -> None:
-        self.online, self.project, self.entity, self.group = flag("online", online), str(project), entity, group
+    def __init__(
+        self,
+        online: bool = False,
+        project: str = "regrow",
+        entity: str | None = None,
+        group: str | None = None,
+    ) -> None:
+        self.online, self.project, self.entity, self.group = (
+            flag("online", online),
+            str(project),
+            entity,
+            group,
+        )
 
     @contextmanager
     def run(self, folder: Path, identifier: str, name: str, config: dict[str, Any]) -> Iterator[Any]:
@@ -94,5 +105,9 @@ class Tracker(Callback):
             self._due = step + end / _MOST_POINTS
             band, entry = estimate(row), {"diverged_seeds": int(np.isinf(row[0]).sum())}
             for suffix, numbers in ("", band.mean), ("_low", band.low), ("_high", band.high):
-                entry |= {name + suffix: n for name, n in zip(metrics, numbers.tolist(), strict=True) if not np.isnan(n)}
+                entry |= {
+                    name + suffix: n
+                    for name, n in zip(metrics, numbers.tolist(), strict=True)
+                    if not np.isnan(n)
+                }
             self.run.log({"step": step} | {self.prefix + key: value for key, value in entry.items()})

@@ -26,7 +26,9 @@ class _ByAngle(Merger):
     a sigmoid unit h merges with 1 - h.
     """
 
-    def __init__(self, angle: float | None = None, opposite: bool = False, centred: bool = False, **limits: Any) -> None:
+    def __init__(
+        self, angle: float | None = None, opposite: bool = False, centred: bool = False, **limits: Any
+    ) -> None:
         super().__init__(**limits)
         self.angle = None if angle is None else positive("angle", angle, zero=True)
         self.opposite, self.centred = flag("opposite", opposite), flag("centred", centred)
@@ -50,7 +52,9 @@ class _ByAngle(Merger):
         limit = limit if self.angle is None else limit._replace(error=math.inf)
         keepers, factors = np.arange(len(live)), np.ones(len(live))
         if len(live) > limit.fewest:
-            keepers, factors = self._merge(gram, products, abs(cosines) if self.opposite else cosines, widest, limit)
+            keepers, factors = self._merge(
+                gram, products, abs(cosines) if self.opposite else cosines, widest, limit
+            )
         stays = keepers == np.arange(len(live))
         coefficients = np.zeros((len(layer) - stays.sum(), stays.sum()))
         coefficients[np.arange((~stays).sum()), (stays.cumsum() - 1)[keepers[~stays]]] = factors[~stays]

@@ -37,7 +37,9 @@ class Hidden:
         return float(np.vdot(self.products, self.covariance))
 
     def moments(self, centred: bool) -> Floats:
-        return self.covariance if centred and self.has_bias else self.covariance + np.outer(self.mean, self.mean)
+        return (
+            self.covariance if centred and self.has_bias else self.covariance + np.outer(self.mean, self.mean)
+        )
 
 
 class Plan(NamedTuple):
@@ -80,22 +82,33 @@ class Merger(ABC):
     version = 1
 
     def __init__(
-        self, budget: float = 1e-3, epsilon: float | None = None, widths: Sequence[int] | None = None, keep: float = 0.1
+        self,
+        budget: float = 1e-3,
+        epsilon: float | None = None,
+        widths: Sequence[int] | None = None,
+        keep: float = 0.1,
     ) -> None:
-        self.budget, self.keep = positive("budget", budget, zero=True), fraction("keep", keep, zero=True, one=True)
+        self.budget, self.keep = (
+            positive("budget", budget, zero=True),
+            fraction("keep", keep, zero=True, one=True),
+        )
         self.epsilon = None if epsilon is None else positive("epsilon", epsilon, zero=True)
         self.widths = None if widths is None else checked_widths("widths", widths)
 
     def check(self, names: Sequence[str]) -> None:
         if self.widths and len(self.widths) != len(names):
-            raise InputError(f"widths has {len(self.widths)} entries. Give one for each of: {', '.join(names)}.")
+            raise InputError(
+                f"widths has {len(self.widths)} entries. Give one for each of: {', '.join(names)}."
+            )
 
     def limit(self, layer: Hidden, place: int, first_width: int) -> Limit:
         if self.widths:
             return Limit(math.inf, min(self.widths[place], len(layer)), True)
         error = self.budget * layer.scale if self.epsilon is None else self.epsilon * len(layer)
         fewest = max(2 if self.keep else 1, math.ceil(self.keep * first_width - 1e-9))
-        return Limit(error + 1e-12 * layer.scale, min(fewest, len(layer)), False)  # Exact merges are always free.
+        return Limit(
+            error + 1e-12 * layer.scale, min(fewest, len(layer)), False
+        )  # Exact merges are always free.
 
     @abstractmethod
     def plan(self, layer: Hidden, limit: Limit) -> Plan: ...

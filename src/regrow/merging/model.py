@@ -36,7 +36,9 @@ class Merged(NamedTuple):
 def call_on_inputs(model: nn.Module, batch: Any) -> object:
     """A batch is the inputs, or a sequence that starts with them."""
     if isinstance(batch, Mapping):
-        raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
+        raise InputError(
+            "A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x'])."
+        )
     return model(batch[0] if isinstance(batch, Sequence) else batch)
 
 
@@ -111,7 +113,9 @@ def merge(
         if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
             reports.append(Merged(coupling.name, len(layer), len(layer), np.nan, np.nan))
             continue
-        plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer))))
+        plan = merger.plan(
+            layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer)))
+        )
         gain, shift, error = plan.changes(layer)
         if len(plan.removed):
             keep_units(coupling, torch.from_numpy(plan.kept), optimizers)
@@ -121,5 +125,9 @@ def merge(
                 consumer.weight += own_gain.to(consumer.weight)
                 if consumer.bias is not None:
                     consumer.bias += own_shift.to(consumer.bias)
-        reports.append(Merged(coupling.name, len(layer), len(plan.kept), error / len(layer), error and error / layer.scale))
+        reports.append(
+            Merged(
+                coupling.name, len(layer), len(plan.kept), error / len(layer), error and error / layer.scale
+            )
+        )
     return reports[::-1]

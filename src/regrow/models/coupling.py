@@ -20,7 +20,17 @@ _MIXING = {"softmax", "softmin", "log_softmax", "glu", "layer_norm", "group_norm
 _MIXING_ACTIVATIONS = nn.Softmax | nn.Softmin | nn.LogSoftmax | nn.Softmax2d | nn.GLU | nn.MultiheadAttention
 _UNTAGGED_ELEMENTWISE = {
     *("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "contiguous", "float", "truediv"),
-    *("relu6", "hardswish", "hardtanh", "selu", "celu", "softsign", "tanhshrink", "log_sigmoid", "_threshold"),
+    *(
+        "relu6",
+        "hardswish",
+        "hardtanh",
+        "selu",
+        "celu",
+        "softsign",
+        "tanhshrink",
+        "log_sigmoid",
+        "_threshold",
+    ),
 }
 
 
@@ -57,7 +67,9 @@ def couplings(model: nn.Module, selection: Selection, kinds: Any, verb: str) -> 
         if isinstance(outcome, Coupling):
             usable.append(outcome)
         elif outcome.hidden or (selection is not None and not isinstance(selection, type)):
-            raise InputError(f"The units of {name} cannot be {verb}: {outcome.reason}. Leave it out of `layers`.")
+            raise InputError(
+                f"The units of {name} cannot be {verb}: {outcome.reason}. Leave it out of `layers`."
+            )
     if not usable:
         reasons = "".join(f" {name}: {found[layer].reason}." for name, layer in layers.items())  # type: ignore[union-attr]
         raise InputError(f"{type(model).__name__} has no hidden layer whose units can be {verb}.{reasons}")
@@ -67,11 +79,15 @@ def couplings(model: nn.Module, selection: Selection, kinds: Any, verb: str) -> 
 def survey(model: nn.Module) -> dict[nn.Module, Coupling | _Obstacle]:
     names = {module: name for name, module in reversed(named_modules(model).items())}
     unseen = _Obstacle("no forward method that torch.fx can trace leads from it to another layer", False)
-    found: dict[nn.Module, Coupling | _Obstacle] = {module: unseen for module in names if isinstance(module, Layer)}
+    found: dict[nn.Module, Coupling | _Obstacle] = {
+        module: unseen for module in names if isinstance(module, Layer)
+    }
     _trace(model, names, found)
     for module in names:
         if isinstance(module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):  # Opaque to torch.fx.
-            found[module.linear1] = Coupling(names[module.linear1], module.linear1, [module.linear2], activate=module.activation)
+            found[module.linear1] = Coupling(
+                names[module.linear1], module.linear1, [module.linear2], activate=module.activation
+            )
     holders = owners(model)
     for layer, outcome in found.items():
         for part in [outcome.producer, *outcome.consumers] if isinstance(outcome, Coupling) else ():
@@ -88,7 +104,9 @@ class _Tracer(fx.Tracer):
         return super().call_module(module, module.forward, args, kwargs)  # Hooks must not see proxies.
 
 
-def _trace(module: nn.Module, names: dict[nn.Module, str], found: dict[nn.Module, Coupling | _Obstacle]) -> None:
+def _trace(
+    module: nn.Module, names: dict[nn.Module, str], found: dict[nn.Module, Coupling | _Obstacle]
+) -> None:
     try:
         with torch.random.fork_rng(devices=[]):
             graph = _Tracer().trace(copy.copy(module))  # Tracing stores constants on the root.
@@ -98,13 +116,17 @@ def _trace(module: nn.Module, names: dict[nn.Module, str], found: dict[nn.Module
         return
     called = {node: module.get_submodule(node.target) for node in graph.find_nodes(op="call_module")}
     uses = Counter(called.values())
-    uses.update(module.get_submodule(node.target.rpartition(".")[0]) for node in graph.find_nodes(op="get_attr"))
+    uses.update(
+        module.get_submodule(node.target.rpartition(".")[0]) for node in graph.find_nodes(op="get_attr")
+    )
     for node, layer in called.items():
         if isinstance(layer, Layer):
             found[layer] = _follow(node, Coupling(names[layer], layer), called, uses)
 
 
-def _follow(start: fx.Node, coupling: Coupling, called: dict[fx.Node, nn.Module], uses: Counter) -> Coupling | _Obstacle:
+def _follow(
+    start: fx.Node, coupling: Coupling, called: dict[fx.Node, nn.Module], uses: Counter
+) -> Coupling | _Obstacle:
     """Walks on from a layer through everything that keeps its units apart."""
     spatial = not isinstance(coupling.producer, nn.Linear)
     flat = {start: not spatial}  # For each node: are the units on its last axis?
@@ -117,13 +139,19 @@ def _follow(start: fx.Node, coupling: Coupling, called: dict[fx.Node, nn.Module]
         is_flat, alone = flat[sources[0]], len(sources) == len(node.all_input_nodes)
         if name == "size" or (node.target is getattr and node.args[1] == "shape"):
             continue
-        if isinstance(module, Layer) and isinstance(module, nn.Linear) == is_flat and getattr(module, "groups", 1) == 1:
+        if (
+            isinstance(module, Layer)
+            and isinstance(module, nn.Linear) == is_flat
+            and getattr(module, "groups", 1) == 1
+        ):
             coupling.consumers.append(module)
             signals.append(sources[0])
         elif _has_unit_state(module) and len(next(iter(module.state_dict().values()))) == coupling.count:  # type: ignore[union-attr]
             coupling.per_unit.append(module)  # type: ignore[arg-type]
             flat[node] = is_flat
-        elif alone and (_elementwise(module, name) or (not is_flat and "pool" in _kind(module, name).lower())):
+        elif alone and (
+            _elementwise(module, name) or (not is_flat and "pool" in _kind(module, name).lower())
+        ):
             flat[node] = is_flat
         elif spatial and _flattens(node, module, name):
             flat[node] = True
@@ -151,7 +179,9 @@ def _activate(path: dict[fx.Node, nn.Module | None], last: fx.Node, sums: Tensor
         elif isinstance(module, nn.PReLU):
             values[node] = nn.functional.leaky_relu(args[0], module.init)
         else:
-            function: Any = module or (getattr(Tensor, node.target) if isinstance(node.target, str) else node.target)
+            function: Any = module or (
+                getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
+            )
             values[node] = function(*args, **kwargs)
     return values[last]
 
@@ -166,8 +196,12 @@ def _has_unit_state(module: nn.Module | None) -> bool:
 
 def _elementwise(module: nn.Module | None, name: str) -> bool:
     if module is not None:
-        activation = type(module).__module__ == nn.ReLU.__module__ and not isinstance(module, _MIXING_ACTIVATIONS)
-        return (activation and getattr(module, "num_parameters", 1) == 1) or isinstance(module, _DropoutNd | nn.Identity)
+        activation = type(module).__module__ == nn.ReLU.__module__ and not isinstance(
+            module, _MIXING_ACTIVATIONS
+        )
+        return (activation and getattr(module, "num_parameters", 1) == 1) or isinstance(
+            module, _DropoutNd | nn.Identity
+        )
     overloads = getattr(torch.ops.aten, name.rstrip("_"), None)
     tags = [getattr(overloads, overload).tags for overload in overloads.overloads()] if overloads else []
     return name in _UNTAGGED_ELEMENTWISE or any(torch.Tag.pointwise in each for each in tags)

@@ -38,7 +38,9 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
         try:
             return fx.symbolic_trace(model).eval()
         except Exception as error:
-            raise InputError(f"torch.fx cannot trace {type(model).__name__} ({error}). Export its network instead.") from error
+            raise InputError(
+                f"torch.fx cannot trace {type(model).__name__} ({error}). Export its network instead."
+            ) from error
     return model
 
 
@@ -48,7 +50,10 @@ def _remove_dead_units(model: nn.Module, coupled: list[Coupling], example: tuple
         _absorb_constants(model, coupling, example)
     removed = False
     for coupling in coupled:
-        heard = [by_unit(layer.weight, coupling.count).transpose(0, 1).flatten(1).any(1) for layer in coupling.consumers]
+        heard = [
+            by_unit(layer.weight, coupling.count).transpose(0, 1).flatten(1).any(1)
+            for layer in coupling.consumers
+        ]
         alive = torch.stack(heard).any(dim=0)
         alive[0] |= ~alive.any()  # A layer needs one unit.
         if not alive.all():
@@ -66,7 +71,11 @@ def _absorb_constants(model: nn.Module, coupling: Coupling, example: tuple[Any, 
         units = arguments[0].movedim(-1 if isinstance(layer, nn.Linear) else 1, 0).reshape(coupling.count, -1)
         values = units[:, 0]
         # A convolution's zero padding would make a constant channel's effect differ at the borders.
-        padded = not isinstance(layer, nn.Linear) and layer.padding_mode == "zeros" and any(layer._reversed_padding_repeated_twice)
+        padded = (
+            not isinstance(layer, nn.Linear)
+            and layer.padding_mode == "zeros"
+            and any(layer._reversed_padding_repeated_twice)
+        )
         movable = constant & (units == values[:, None]).all(dim=1) & ((values == 0) | (not padded))
         columns = by_unit(layer.weight, coupling.count)
         if (shift := columns[:, movable].flatten(2).sum(dim=2) @ values[movable]).any():

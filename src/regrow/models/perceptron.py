@@ -16,14 +16,25 @@ class DropConnect(nn.Linear):
     rate = 0.5
 
     def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(input, nn.functional.dropout(self.weight, self.rate, self.training), self.bias)
+        return nn.functional.linear(
+            input, nn.functional.dropout(self.weight, self.rate, self.training), self.bias
+        )
 
 
 def perceptron(
-    sizes: Sequence[int], activation: str, dropout: float = 0.0, input_dropout: float = 0.0, drop_connect: float = 0.0, batch_norm: bool = False
+    sizes: Sequence[int],
+    activation: str,
+    dropout: float = 0.0,
+    input_dropout: float = 0.0,
+    drop_connect: float = 0.0,
+    batch_norm: bool = False,
 ) -> nn.Sequential:
     """`sizes` runs from the inputs to the classes. DropConnect acts on the hidden layers' incoming weights."""
-    for name, rate in {"dropout": dropout, "input_dropout": input_dropout, "drop_connect": drop_connect}.items():
+    for name, rate in {
+        "dropout": dropout,
+        "input_dropout": input_dropout,
+        "drop_connect": drop_connect,
+    }.items():
         fraction(name, rate, zero=True)
     modules: list[nn.Module] = [nn.Flatten(), nn.Dropout(input_dropout)]
     for inputs, outputs in pairwise(sizes[:-1]):

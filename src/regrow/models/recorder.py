@@ -41,7 +41,7 @@ class Recorder:
     """`calls` holds each weight's uses since `clear`. The network is the outermost module that ran them all."""
 
     def __init__(self, model: nn.Module, weights: Sequence[Weight]) -> None:
-        self.weights, self.listening = weights, False
+        self.weights, self._listening, self._wrapper_call_due = weights, False, False
         self.calls: list[list[Call]] = [[] for _ in weights]
         self._passes: list[_Pass] = []
         self._running: nn.Module | None = None
@@ -56,7 +56,9 @@ class Recorder:
         }
         for place, weight in enumerate(weights):
             for layer in (owner for owner in weight.owners if isinstance(owner, Layer)):
-                self._handles.append(layer.register_forward_hook(Tap(partial(self._record, place, layer in sequence_first))))
+                self._handles.append(
+                    layer.register_forward_hook(Tap(partial(self._record, place, layer in sequence_first)))
+                )
         wanted = {id(weight.parameter) for weight in weights}
         for module in model.modules():
             if wanted <= set(map(id, module.parameters())):
@@ -68,6 +70,14 @@ class Recorder:
     def detach(self) -> None:
         for handle in self._handles:
             handle.remove()
+
+    def listen(self, wrapped: bool) -> None:
+        """Under a wrapper such as DDP, the model's first call is the training step, not a forward pass."""
+        self._listening, self._wrapper_call_due = True, wrapped
+
+    def stop(self) -> None:
+        self._listening = False
+        self.clear()
 
     def clear(self) -> None:
         self.calls, self._passes, self._running = [[] for _ in self.weights], [], None
@@ -110,18 +120,28 @@ class Recorder:
             )
         return torch.cat([recorded.output for recorded in self._passes])  # type: ignore[misc]
 
-    def _record(self, place: int, sequence_first: bool, layer: Layer, arguments: tuple[Any, ...], output: Tensor) -> Any:
-        if not (self.listening and torch.is_grad_enabled() and arguments):
+    def _record(
+        self, place: int, sequence_first: bool, layer: Layer, arguments: tuple[Any, ...], output: Tensor
+    ) -> Any:
+        if not (self._listening and torch.is_grad_enabled() and arguments):
             return None
         batched = layer.weight.dim() <= output.dim()
 
         def examples_first(tensor: Tensor) -> Tensor:
-            return tensor.transpose(0, 1) if sequence_first and tensor.dim() == 3 else tensor if batched else tensor[None]
+            return (
+                tensor.transpose(0, 1)
+                if sequence_first and tensor.dim() == 3
+                else tensor
+                if batched
+                else tensor[None]
+            )
 
         def keep(gradient: Tensor) -> None:
             call.gradient = examples_first(gradient.detach())
 
-        self.calls[place].append(call := Call(layer, examples_first(arguments[0].detach()), output.requires_grad))
+        self.calls[place].append(
+            call := Call(layer, examples_first(arguments[0].detach()), output.requires_grad)
+        )
         if output.requires_grad:
             # The hook of a view is lost if an activation then works on it in place.
             output = output if output._base is None else output.clone()
@@ -129,10 +149,14 @@ class Recorder:
         return output
 
     def _enter(self, network: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        if self.listening and self._running is None and torch.is_grad_enabled():
+        if self._wrapper_call_due:
+            self._wrapper_call_due = False
+        elif self._listening and self._running is None and torch.is_grad_enabled():
             self._running, device = network, self.weights[0].parameter.device
             buffers = [(buffer, buffer.clone()) for buffer in network.buffers()]
-            autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+            autocast = (
+                torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+            )
             self._passes.append(_Pass(network, arguments, keywords, buffers, _random_state(device), autocast))
 
     def _leave(self, network: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
@@ -143,7 +167,9 @@ class Recorder:
     @contextmanager
     def _as_then(self, recorded: _Pass) -> Iterator[None]:
         device, now = self.weights[0].parameter.device, [buffer.clone() for buffer, _ in recorded.buffers]
-        autocast = torch.autocast(device.type, recorded.autocast, recorded.autocast is not None, cache_enabled=False)
+        autocast = torch.autocast(
+            device.type, recorded.autocast, recorded.autocast is not None, cache_enabled=False
+        )
         try:
             with forked_rng(device), autocast:
                 for buffer, then in recorded.buffers:

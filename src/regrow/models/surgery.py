@@ -45,7 +45,9 @@ def keep_units(coupling: Coupling, kept: Tensor, optimizers: Sequence[Optimizer]
 def resize_like(model: nn.Module, state_dict: Mapping[str, Tensor], prefix: str = "", *_: object) -> None:
     """Gives layers the shapes that they have in `state_dict`, which is to be loaded next."""
     for path, module in model.named_modules(prefix=prefix.rstrip(".")):
-        for name, tensor in unit_tensors(module).items() if isinstance(module, Layer | _NormBase | nn.PReLU) else ():
+        for name, tensor in (
+            unit_tensors(module).items() if isinstance(module, Layer | _NormBase | nn.PReLU) else ()
+        ):
             stored = state_dict.get(f"{path}.{name}".lstrip("."), tensor)
             if stored.shape != tensor.shape:
                 _put(module, name, tensor.new_zeros(stored.shape))
@@ -61,7 +63,9 @@ def _select(module: nn.Module, name: str, dim: int, index: Tensor, optimizers: S
         if old in optimizer.state:
             optimizer.state[new] = {
                 key: value.index_select(dim, index)
-                if isinstance(value, Tensor) and value.dim() == old.dim() and value.shape[dim] == old.shape[dim]
+                if isinstance(value, Tensor)
+                and value.dim() == old.dim()
+                and value.shape[dim] == old.shape[dim]
                 else value
                 for key, value in optimizer.state.pop(old).items()
             }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from regrow.ops.backend import trace_dtype, has_kernel
+from regrow.ops.backend import has_kernel, trace_dtype
 from regrow.ops.kernels import features
 from regrow.ops.kernels.simd import padded as padded_width
 from regrow.ops.traces import BLOCK, carry, powers, scan, step_weights
@@ -19,7 +19,9 @@ __all__ = ["Descent", "learn", "normalise", "pad", "padded_width", "respond", "t
 
 
 def pad(values: Tensor) -> Tensor:
-    return torch.nn.functional.pad(values, (0, padded_width(values.shape[-1]) - values.shape[-1])).contiguous()
+    return torch.nn.functional.pad(
+        values, (0, padded_width(values.shape[-1]) - values.shape[-1])
+    ).contiguous()
 
 
 def respond(x: Tensor, incoming: Tensor) -> Tensor:
@@ -28,7 +30,9 @@ def respond(x: Tensor, incoming: Tensor) -> Tensor:
         return (x @ incoming).sigmoid() - 0.5
     padded = pad(incoming)
     h, ones = x.new_empty((*x.shape[:2], padded.shape[2])), torch.ones_like(padded[:, 0])
-    features.normalise(h, x, padded, 0.5 * ones, ones, 1.0, 0.0)  # With decay 1 the statistics stay as they are.
+    features.normalise(
+        h, x, padded, 0.5 * ones, ones, 1.0, 0.0
+    )  # With decay 1 the statistics stay as they are.
     return h[..., : incoming.shape[2]]
 
 
@@ -39,10 +43,14 @@ def teach(x: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
         features.teach(out, x, incoming, outgoing)
         return out
     parts = x.split(8 * BLOCK, dim=1)
-    return torch.cat([((part @ incoming.mT).sigmoid() - 0.5) @ outgoing[..., None] for part in parts], dim=1)[..., 0]
+    return torch.cat([((part @ incoming.mT).sigmoid() - 0.5) @ outgoing[..., None] for part in parts], dim=1)[
+        ..., 0
+    ]
 
 
-def normalise(z: Tensor, x: Tensor, incoming: Tensor, mean: Tensor, variance: Tensor, decay: float, floor: float) -> None:
+def normalise(
+    z: Tensor, x: Tensor, incoming: Tensor, mean: Tensor, variance: Tensor, decay: float, floor: float
+) -> None:
     """Fills `z` [S, N, width] with normalised features, and moves `mean` and `variance` on (Shah 2023, Alg. 4).
 
     `x` is [S, N, inputs] and `incoming` [S, inputs, width].
@@ -56,7 +64,9 @@ def normalise(z: Tensor, x: Tensor, incoming: Tensor, mean: Tensor, variance: Te
         h, kept = (inputs @ incoming).sigmoid() - 0.5, decays[: inputs.shape[1]]
         mu = kept * (mean[:, None] - 0.5 + ((1 - decay) * h / kept).cumsum(1))
         unfloored = ((1 - decay) * (h - mu).square() / kept).cumsum(1)
-        var = kept * (unfloored + torch.maximum(variance[:, None], (floor / kept - unfloored).cummax(1).values))
+        var = kept * (
+            unfloored + torch.maximum(variance[:, None], (floor / kept - unfloored).cummax(1).values)
+        )
         out.copy_((h - mu) / var.sqrt())
         mean.copy_(mu[:, -1] + 0.5)
         variance.copy_(var[:, -1])
@@ -86,7 +96,9 @@ class Descent:
         if has_kernel(self.z):
             return self._replay(self.z.new_empty((len(self.z), 0)), scales, decay)
         example_weights = scales * step_weights(decay, self.z.shape[1], self.z.device)
-        return (example_weights[:, None] @ (self.weights() * self.z).abs())[:, 0].to(trace_dtype(self.z.device))
+        return (example_weights[:, None] @ (self.weights() * self.z).abs())[:, 0].to(
+            trace_dtype(self.z.device)
+        )
 
     def _replay(self, path: Tensor, scales: Tensor, decay: float) -> Tensor:
         out = torch.empty_like(self.initial, dtype=torch.float64)
@@ -101,10 +113,14 @@ def learn(weights: Tensor, z: Tensor, y: Tensor, lr: float, l2: float) -> Descen
         features.learn(descent.errors, z, y, weights, lr, descent.shrink)
         return descent
     kept, carried = carry(1 - descent.shrink, z)
-    for errors, block, targets in zip(*(part.split(BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True):
+    for errors, block, targets in zip(
+        *(part.split(BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True
+    ):
         count = block.shape[1]
         coupling = lr * carried[:count, :count] * (block @ block.mT)
         residual = targets[..., None] - kept[:count, None] * (block @ weights[..., None])
-        errors.copy_(torch.linalg.solve_triangular(coupling, residual, upper=False, unitriangular=True)[..., 0])
+        errors.copy_(
+            torch.linalg.solve_triangular(coupling, residual, upper=False, unitriangular=True)[..., 0]
+        )
         weights.copy_(kept[count] * weights + lr * ((carried[count, :count] * errors)[:, None] @ block)[:, 0])
     return descent

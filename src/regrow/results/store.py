@@ -54,7 +54,9 @@ class Result:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that can change a seed's results, under the keys that set it on the command line."""
-        settings = dict(flatten({key: value for key, value in self.config.items() if key not in _NOT_SETTINGS}))
+        settings = dict(
+            flatten({key: value for key, value in self.config.items() if key not in _NOT_SETTINGS})
+        )
         settings.pop("trainer.enable_progress_bar", None)
         versions = {f"{key}.version": version for key, version in self.provenance["methods"].items()}
         return settings | versions | {"data.fingerprint": self.provenance["data"]}
@@ -82,4 +84,7 @@ def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
         elif key not in ("_name_", *PATHS):
-            yield f"{prefix}{key}", json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value
+            yield (
+                f"{prefix}{key}",
+                json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value,
+            )

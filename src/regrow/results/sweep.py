@@ -44,7 +44,9 @@ class Arm:
 
     @property
     def missing(self) -> list[int]:
-        return sorted({seed for result in self.results for seed in result.seeds} - set(self.metrics.seed.unique()))
+        return sorted(
+            {seed for result in self.results for seed in result.seeds} - set(self.metrics.seed.unique())
+        )
 
     def curves(self, metric: str) -> pd.DataFrame:
         """A row for each step at which `metric` was measured, and a column for each seed."""
@@ -53,7 +55,11 @@ class Arm:
     def between(self, metric: str, start: float, stop: float = 1.0) -> pd.Series:
         """Each seed's mean over a part of the run, given as shares of it. `start=1` gives the last row."""
         curves, end = self.curves(metric), self.metrics.step.max()
-        inside = (curves.index > round(start * end, 6)) & (curves.index <= round(stop * end, 6)) if len(curves) else []
+        inside = (
+            (curves.index > round(start * end, 6)) & (curves.index <= round(stop * end, 6))
+            if len(curves)
+            else []
+        )
         return (curves.tail(1) if start == 1 else curves[inside] if len(curves) else curves).mean()
 
     def scores(self) -> pd.Series:
@@ -82,16 +88,23 @@ class Sweep:
         folder = Path(results_dir).expanduser()
         results = [Result(path.parent) for path in sorted(folder.glob("*/provenance.json"))]
         if not results:
-            raise InputError(f"{folder} holds no results. Set results_dir to the folder that the jobs wrote to.")
+            raise InputError(
+                f"{folder} holds no results. Set results_dir to the folder that the jobs wrote to."
+            )
         for key, wanted in (where or {}).items():
-            values = [(result.settings | {k: result.config[k] for k in ("seed", "runs")}).get(key) for result in results]
+            values = [
+                (result.settings | {k: result.config[k] for k in ("seed", "runs")}).get(key)
+                for result in results
+            ]
             results = [
                 result
                 for result, value in zip(results, values, strict=True)
                 if value in (wanted if isinstance(wanted, list) else [wanted])
             ]
             if not results:
-                found = ", ".join(sorted({str(value) for value in values if value is not None})) or "no such key"
+                found = (
+                    ", ".join(sorted({str(value) for value in values if value is not None})) or "no such key"
+                )
                 raise InputError(f"No job in {folder} has {key}={wanted}. Found: {found}.")
         return cls.of(results)
 
@@ -109,7 +122,9 @@ class Sweep:
 
     def frame(self) -> pd.DataFrame:
         """Every row of metrics, with its method and the settings that vary."""
-        frames = [arm.metrics.assign(method=label, **self._varying_of(arm)) for label, arm in self.arms.items()]
+        frames = [
+            arm.metrics.assign(method=label, **self._varying_of(arm)) for label, arm in self.arms.items()
+        ]
         return pd.concat(frames, ignore_index=True)
 
     def table(self) -> pd.DataFrame:
@@ -121,7 +136,12 @@ class Sweep:
         for label, arm in self.arms.items():
             scores = arm.scores()
             score = estimate(scores)
-            row = {"method": label, "mean": float(score.mean), "low": float(score.low), "high": float(score.high)}
+            row = {
+                "method": label,
+                "mean": float(score.mean),
+                "low": float(score.low),
+                "high": float(score.high),
+            }
             seeds = {"seeds": len(scores), "diverged": arm.diverged, "missing": arm.missing}
             rows.append(row | seeds | self._varying_of(arm))
         table = pd.DataFrame(rows)
@@ -140,7 +160,11 @@ def _keys(arms: list[Arm]) -> list[str]:
 
     def priority(key: str) -> tuple[int, bool, int]:
         derived = key.endswith((".version", ".fingerprint", "_target_")) or key == "schedule"
-        return _GROUPS.index(key) if key in _GROUPS else len(_GROUPS), derived, rank.get(key.split(".")[0], len(rank))
+        return (
+            _GROUPS.index(key) if key in _GROUPS else len(_GROUPS),
+            derived,
+            rank.get(key.split(".")[0], len(rank)),
+        )
 
     return sorted(dict.fromkeys(key for arm in arms for key in arm.settings), key=priority)
 
@@ -159,5 +183,9 @@ def _labelled(arms: list[Arm], keys: list[str]) -> list[tuple[str, Arm]]:
 
 
 def _method(arm: Arm) -> str:
-    chosen = [f"{key}={arm.settings[key]}" for key in ("pruner", "estimator") if arm.settings.get(key, "none") != "none"]
+    chosen = [
+        f"{key}={arm.settings[key]}"
+        for key in ("pruner", "estimator")
+        if arm.settings.get(key, "none") != "none"
+    ]
     return " ".join(chosen) or f"task={arm.settings['task']}"

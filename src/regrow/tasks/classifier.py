@@ -39,17 +39,25 @@ class Classifier(Task):
         **regularisers: Any,
     ) -> None:
         if not isinstance(data, LightningDataModule):
-            raise InputError(f"{type(data).__name__} is not a LightningDataModule. Use data=mnist, thyroid or iris.")
+            raise InputError(
+                f"{type(data).__name__} is not a LightningDataModule. Use data=mnist, thyroid or iris."
+            )
         hidden = widths("hidden", hidden)
         width_metrics = (f"width_{place + 1}" for place in range(len(hidden)))
         self.metrics = ("loss", "validation_error_pct", "test_error_pct", "parameters", *width_metrics)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # A DataModule's own random split is then the same for all seeds.
             inputs, classes, examples = self._read(data)
-            self.epochs = whole("epochs", epochs) if steps is None else math.ceil(whole("steps", steps) / examples)
+            self.epochs = (
+                whole("epochs", epochs) if steps is None else math.ceil(whole("steps", steps) / examples)
+            )
             super().__init__(seeds, self.epochs * examples)
             self._reseed("initialisation")
-            self.blueprint: dict[str, Any] = {"sizes": [inputs, *hidden, classes], "activation": activation, **regularisers}
+            self.blueprint: dict[str, Any] = {
+                "sizes": [inputs, *hidden, classes],
+                "activation": activation,
+                **regularisers,
+            }
             self.network = perceptron(**self.blueprint)
         self.optimizer, self.lr, self.log_every = optimizer, positive("lr", lr), whole("log_every", log_every)
         self.label_smoothing = fraction("label_smoothing", label_smoothing, zero=True)
@@ -92,7 +100,9 @@ class Classifier(Task):
     def assess(self, network: nn.Module) -> dict[str, float]:
         """A network's size, and its error on the splits that the data has."""
         layers = [module for module in network.modules() if isinstance(module, nn.Linear)]
-        row: dict[str, float] = {f"width_{place + 1}": layer.out_features for place, layer in enumerate(layers[:-1])}
+        row: dict[str, float] = {
+            f"width_{place + 1}": layer.out_features for place, layer in enumerate(layers[:-1])
+        }
         row["parameters"] = sum(parameter.numel() for parameter in network.parameters())
         with evaluating(network):
             for name, loader in self.held_out.items():
@@ -121,7 +131,10 @@ class Classifier(Task):
                 classes = max(classes, int(batch[1].max()) + 1)
         if not sizes:
             raise InputError(f"{type(data).__name__} gives no training batch. Check its size and drop_last.")
-        self.fingerprint, self._batches = fingerprint(torch.tensor(list("".join(digests).encode()))), len(sizes)
+        self.fingerprint, self._batches = (
+            fingerprint(torch.tensor(list("".join(digests).encode()))),
+            len(sizes),
+        )
         return batch[0][0].numel(), classes, sum(sizes)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:

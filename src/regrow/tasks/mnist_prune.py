@@ -55,7 +55,9 @@ class MnistPrune(StreamTask):
 
     def on_fit_start(self) -> None:
         train, keys = self.data.train.to(self.device), random.keys(self.seeds, "stream", self.device)
-        self._frozen = FrozenNetworks(self.seeds, self.sizes, self.weights, self.mask, train, keys, self._unpruned.to(self.device))
+        self._frozen = FrozenNetworks(
+            self.seeds, self.sizes, self.weights, self.mask, train, keys, self._unpruned.to(self.device)
+        )
         self._test = self.data.test.to(self.device)
 
     def remove_weights(self, positions: Tensor) -> None:
@@ -72,7 +74,11 @@ class MnistPrune(StreamTask):
 
     def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
         sparsity = int((~self.mask[0]).sum()) / self.mask.shape[1]
-        row: dict[str, Tensor | float] = {"rmse": means["squared"].sqrt(), "mae": means["absolute"], "sparsity": sparsity}
+        row: dict[str, Tensor | float] = {
+            "rmse": means["squared"].sqrt(),
+            "mae": means["absolute"],
+            "sparsity": sparsity,
+        }
         if len(self.history) % self.test_every == 0 or self.position == self.steps:
             row["test_rmse"], _, row["test_error_pct"] = evaluate(self.weights, self.sizes, self._test)
         return row

@@ -20,7 +20,9 @@ class Networks(Protocol):
 
     def store(self, task: "MnistTrain") -> None: ...
 
-    def fetch(self, training: Callable[[Sequence[int]], "MnistTrain"], seeds: Sequence[int], like: Trainer) -> Tensor: ...
+    def fetch(
+        self, training: Callable[[Sequence[int]], "MnistTrain"], seeds: Sequence[int], like: Trainer
+    ) -> Tensor: ...
 
 
 class MnistTrain(StreamTask):
@@ -49,7 +51,9 @@ class MnistTrain(StreamTask):
         self.lr, self.batch_size = positive("lr", lr), whole("batch_size", batch_size)
         self.sizes = (data.train.inputs, *widths("hidden", hidden), 1)
         layers = [
-            random.uniform(random.keys(self.seeds, f"layer {layer}"), 0, outputs * inputs, 1 / math.sqrt(inputs))
+            random.uniform(
+                random.keys(self.seeds, f"layer {layer}"), 0, outputs * inputs, 1 / math.sqrt(inputs)
+            )
             for layer, (outputs, inputs) in enumerate(mlp.shapes(self.sizes))
         ]
         self.register_buffer("weights", torch.cat(layers, dim=1))
@@ -57,7 +61,12 @@ class MnistTrain(StreamTask):
     @property
     def recipe(self) -> dict[str, Any]:
         """All that a seed's trained network depends on, but for the device."""
-        settings = {"steps": self.steps, "lr": self.lr, "batch_size": self.batch_size, "sizes": list(self.sizes)}
+        settings = {
+            "steps": self.steps,
+            "lr": self.lr,
+            "batch_size": self.batch_size,
+            "sizes": list(self.sizes),
+        }
         return settings | {"version": [self.version, self.data.version], "data": self.fingerprint}
 
     def on_fit_start(self) -> None:

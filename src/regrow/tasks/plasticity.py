@@ -54,9 +54,13 @@ class _Online(StreamTask):
         self.register_buffer("flat", torch.zeros(len(self.seeds), self.network.size))
         for layer, (weights, _) in enumerate(self.network.layers(self.flat)):
             keys = random.keys(self.seeds, f"layer {layer}")
-            weights.copy_(kaiming(keys, *weights.shape[1:], activation if layer < len(sizes) - 2 else "linear"))
+            weights.copy_(
+                kaiming(keys, *weights.shape[1:], activation if layer < len(sizes) - 2 else "linear")
+            )
         if hidden:
-            self.units = [OnlineUnits(self, self.seeds, sizes, layer, activation) for layer in range(len(hidden))]
+            self.units = [
+                OnlineUnits(self, self.seeds, sizes, layer, activation) for layer in range(len(hidden))
+            ]
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -68,20 +72,31 @@ class _Online(StreamTask):
         x, y = self.stream(window.start, window.stop)
         initial = [weights.clone() for weights, _ in self._layers[1:]]
         record = self.network.descend(self.flat, x, y, self.lr, self.l2)
-        self.view = OnlineView(self.seeds, window.start, self.network, self._layers, initial, x, record, self.lr, self.l2)
+        self.view = OnlineView(
+            self.seeds, window.start, self.network, self._layers, initial, x, record, self.lr, self.l2
+        )
         return self.errors(record.sums[-1], y)
 
     def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
         sizes = torch.cat([weights.flatten(1) for weights, _ in self._layers], dim=1).abs().cpu().numpy()
-        row: dict[str, Tensor | float] = {**means, "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float))}
+        row: dict[str, Tensor | float] = {
+            **means,
+            "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float)),
+        }
         first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
-        if hidden := self.network.descend(self.flat, *self.stream(first, self.position), 0.0, 0.0).values[:-1]:
+        if hidden := self.network.descend(self.flat, *self.stream(first, self.position), 0.0, 0.0).values[
+            :-1
+        ]:
             dead = (self.network.activation.derivative(torch.cat(hidden, dim=2)) < 0.01).all(dim=1)
             row["dead_pct"] = 100 * dead.sum(dim=1).cpu().double() / dead.shape[1]
             singular = np.linalg.svd(hidden[-1].nan_to_num(0, 0, 0).cpu().double().numpy(), compute_uv=False)
-            ranks = np.exp(scipy.special.entr(singular / (singular.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=1))
+            ranks = np.exp(
+                scipy.special.entr(singular / (singular.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=1)
+            )
             ranks *= singular.any(axis=1)
-            row["effective_rank"] = torch.from_numpy(ranks).float()  # Rounding hides LAPACK's choice of threads.
+            row["effective_rank"] = torch.from_numpy(
+                ranks
+            ).float()  # Rounding hides LAPACK's choice of threads.
         return row
 
 
@@ -107,7 +122,9 @@ class SlowRegression(_Online):
         slow, fast = whole("slow_bits", slow_bits), whole("fast_bits", fast_bits)
         super().__init__(seeds, steps, whole("log_every", log_every), (slow + fast, 1), hidden, **learner)
         period, units = whole("flip_every", flip_every), whole("target_units", target_units)
-        self.stream = FlippingBits(self.seeds, self.steps, slow, fast, period, flag("flip_one", flip_one), units)
+        self.stream = FlippingBits(
+            self.seeds, self.steps, slow, fast, period, flag("flip_one", flip_one), units
+        )
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         return {"mse": (outputs[..., 0] - targets).square()}
@@ -131,7 +148,10 @@ class PermutedMnist(_Online):
         images, labels = load_digits(data_dir)[:2]
         steps = whole("tasks", tasks) * len(labels) if steps is None else steps
         super().__init__(seeds, steps, len(labels), (images[0].numel(), 10), hidden, **learner)
-        self.stream, self.fingerprint = PermutedImages(self.seeds, images, labels), fingerprint(images, labels)
+        self.stream, self.fingerprint = (
+            PermutedImages(self.seeds, images, labels),
+            fingerprint(images, labels),
+        )
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         largest, guesses = outputs.max(dim=2)

@@ -65,8 +65,10 @@ class FrozenView(View):
         errors = f - self._targets(labels).expand(len(f), -1).gather(1, self._picks)[..., None]
         slopes = mlp.backward(self.split(self.weights), self._levels, torch.ones_like(f))
         return self.join(
-            lambda layer: self._weighted(layer, -2 * weights * errors * slopes[layer], torch.positive)
-            + self._weighted(layer, curvature * weights * slopes[layer].square(), torch.square)
+            lambda layer: (
+                self._weighted(layer, -2 * weights * errors * slopes[layer], torch.positive)
+                + self._weighted(layer, curvature * weights * slopes[layer].square(), torch.square)
+            )
         )
 
     def _targets(self, labels: bool) -> Tensor:
@@ -79,7 +81,12 @@ class FrozenView(View):
     def _stages(self) -> list[Stage]:
         layers = self.split(self.weights)
         return [
-            Stage(layer[:, None], inputs, inputs @ layer.mT, partial(mlp.activate, is_output=layer is layers[-1]))
+            Stage(
+                layer[:, None],
+                inputs,
+                inputs @ layer.mT,
+                partial(mlp.activate, is_output=layer is layers[-1]),
+            )
             for layer, inputs in zip(layers, self._levels, strict=False)
         ]
 

@@ -42,16 +42,26 @@ class HookedUnits(Units):
             linear = isinstance(call.layer, nn.Linear)
             blocks = call.inputs.unflatten(-1, (self.count, -1)).mT if linear else call.inputs.movedim(1, -1)
             rows.append(blocks.reshape(-1, self.count).float())
-        return Signals(torch.cat(rows or [torch.zeros(1, self.count, device=self.host.mask.device)])[None, None])
+        return Signals(
+            torch.cat(rows or [torch.zeros(1, self.count, device=self.host.mask.device)])[None, None]
+        )
 
     def weight_sizes(self) -> tuple[Tensor, Tensor]:
-        outgoing = torch.cat([consumer.weights.abs().transpose(1, 2).flatten(2) for consumer in self.consumers()], dim=2)
-        return self.coupling.producer.weight.abs().flatten(1).mean(dim=1)[None, None], outgoing.mean(dim=2)[:, None]
+        outgoing = torch.cat(
+            [consumer.weights.abs().transpose(1, 2).flatten(2) for consumer in self.consumers()], dim=2
+        )
+        return self.coupling.producer.weight.abs().flatten(1).mean(dim=1)[None, None], outgoing.mean(dim=2)[
+            :, None
+        ]
 
     def keep_examples(self) -> None:
         if not isinstance(self.coupling.producer, nn.Linear):
-            raise InputError(f"Candidates can be screened for Linear layers only. Leave {self.name} out of `layers`.")
-        self._producer = self.host.also_record(Weight(self.name, self.coupling.producer.weight, [self.coupling.producer]))
+            raise InputError(
+                f"Candidates can be screened for Linear layers only. Leave {self.name} out of `layers`."
+            )
+        self._producer = self.host.also_record(
+            Weight(self.name, self.coupling.producer.weight, [self.coupling.producer])
+        )
 
     def examples(self) -> State:
         """The targets are the directions in which the loss asks the next layer to move."""
@@ -59,10 +69,17 @@ class HookedUnits(Units):
         if not inputs:
             return {}
         targets = -self.host.view.output_gradients(self._consumers[0]).nan_to_num(0, 0, 0)
-        return {"inputs": torch.cat(inputs)[None], "activations": self.activations().values[:, 0], "targets": targets}
+        return {
+            "inputs": torch.cat(inputs)[None],
+            "activations": self.activations().values[:, 0],
+            "targets": targets,
+        }
 
     def respond(self, examples: State, candidates: Tensor) -> Tensor:
-        return torch.cat([examples["activations"], self.coupling.activate((examples["inputs"] @ candidates.mT)[0])[None]], dim=2)
+        return torch.cat(
+            [examples["activations"], self.coupling.activate((examples["inputs"] @ candidates.mT)[0])[None]],
+            dim=2,
+        )
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
         """PyTorch's default for Linear and Conv layers."""
@@ -84,7 +101,9 @@ class HookedUnits(Units):
                 tensor[chosen[0]] = _first_value(module, name)
                 for moment in moments(tensor, optimizers):
                     moment[chosen[0]] = 0
-        producer.weight[chosen[0]] = incoming.view(len(incoming), *producer.weight.shape[1:]).to(producer.weight)
+        producer.weight[chosen[0]] = incoming.view(len(incoming), *producer.weight.shape[1:]).to(
+            producer.weight
+        )
         for consumer in self.coupling.consumers:
             for tensor in consumer.weight, *moments(consumer.weight, optimizers):
                 by_unit(tensor, self.count)[:, chosen[0]] = 0

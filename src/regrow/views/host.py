@@ -26,7 +26,9 @@ class HookedModel:
 
     view: HookedView
 
-    def __init__(self, model: nn.Module, weights: Sequence[Weight], optimizers: Sequence[Optimizer], state: State) -> None:
+    def __init__(
+        self, model: nn.Module, weights: Sequence[Weight], optimizers: Sequence[Optimizer], state: State
+    ) -> None:
         self.model, self.weights, self.optimizers, self.state = model, weights, optimizers, state
         self.shapes = [weight.shape for weight in weights]
         self._sizes = [weight.parameter.numel() for weight in weights]
@@ -37,7 +39,9 @@ class HookedModel:
         device = weights[0].parameter.device
         state["mask"] = state.get("mask", torch.ones(1, sum(self._sizes), dtype=torch.bool)).to(device)
         if self.mask.shape[1] != sum(self._sizes):
-            raise InputError("This Callback's state is from other layers than the model has now. Use a new Callback.")
+            raise InputError(
+                "This Callback's state is from other layers than the model has now. Use a new Callback."
+            )
         self.seeds, self.position = (int(state["seed"]),), int(state["position"])
         self.view = HookedView(self, self.position)
         self._mask_changed()
@@ -81,12 +85,17 @@ class HookedModel:
 
     def shaped(self, flat: Tensor) -> list[Tensor]:
         """Views of `flat` [1, W] in the shapes of the parameters."""
-        return [part.view(weight.parameter.shape) for part, weight in zip(flat[0].split(self._sizes), self.weights, strict=True)]
+        return [
+            part.view(weight.parameter.shape)
+            for part, weight in zip(flat[0].split(self._sizes), self.weights, strict=True)
+        ]
 
     def batch_gradient(self) -> Tensor:
         """[1, W], pruned weights included."""
         parameters = [weight.parameter for weight in self.weights]
-        return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])[None]
+        return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])[
+            None
+        ]
 
     @torch.no_grad()
     def hold(self, gradients: bool = False) -> None:

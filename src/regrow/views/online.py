@@ -17,7 +17,9 @@ _GAINS = {"relu": math.sqrt(2), "tanh": 5 / 3, "sigmoid": 1.0, "linear": 1.0}
 
 def kaiming(keys: Tensor, count: int, fan_in: int, activation: str) -> Tensor:
     """[S, count, fan_in] uniform weights that keep the variance of the activations."""
-    return random.uniform(keys, 0, count * fan_in, _GAINS[activation] * math.sqrt(3 / fan_in)).view(-1, count, fan_in)
+    return random.uniform(keys, 0, count * fan_in, _GAINS[activation] * math.sqrt(3 / fan_in)).view(
+        -1, count, fan_in
+    )
 
 
 @dataclass
@@ -74,7 +76,9 @@ class OnlineView(View):
         paths = []
         for layer, initial in enumerate(self.initial):
             updates = -self.lr * self.output_gradients(layer)[..., None] * self.inputs(layer)[:, :, None]
-            after = traces.scan(initial.flatten(1), updates.flatten(2), 1 - self.lr * self.l2).view_as(updates)
+            after = traces.scan(initial.flatten(1), updates.flatten(2), 1 - self.lr * self.l2).view_as(
+                updates
+            )
             paths.append(torch.cat([initial[:, None], after[:, :-1]], dim=1))
         return paths
 
@@ -82,9 +86,14 @@ class OnlineView(View):
 class OnlineUnits(Units):
     """`host.view` is the latest window."""
 
-    def __init__(self, host: object, seeds: tuple[int, ...], sizes: tuple[int, ...], layer: int, activation: str) -> None:
+    def __init__(
+        self, host: object, seeds: tuple[int, ...], sizes: tuple[int, ...], layer: int, activation: str
+    ) -> None:
         self.host, self.seeds, self.layer, self.activation = host, seeds, layer, activation
-        self.name, (self.fan_in, self.count, self.fan_out) = f"hidden layer {layer + 1}", sizes[layer : layer + 3]
+        self.name, (self.fan_in, self.count, self.fan_out) = (
+            f"hidden layer {layer + 1}",
+            sizes[layer : layer + 3],
+        )
 
     @property
     def view(self) -> OnlineView:
@@ -113,7 +122,11 @@ class OnlineUnits(Units):
 
     def examples(self) -> State:
         inputs = self.view.inputs(self.layer - 1) if self.layer else self.view.x
-        return {"inputs": inputs, "activations": self.view.inputs(self.layer), "targets": -self.view.output_gradients(self.layer)}
+        return {
+            "inputs": inputs,
+            "activations": self.view.inputs(self.layer),
+            "targets": -self.view.output_gradients(self.layer),
+        }
 
     def respond(self, examples: State, candidates: Tensor) -> Tensor:
         new = self.view.network.activation.function(examples["inputs"] @ candidates.mT)

@@ -56,7 +56,9 @@ def teach(out: Array, x: Array, incoming: Array, outgoing: Array) -> None:
 
 
 @helper
-def _normalise(z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float) -> None:
+def _normalise(
+    z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float
+) -> None:
     (count, inputs), width = x.shape, len(mean)
     flat_z, flat_x, flat_incoming = z.reshape(-1), x.reshape(-1), incoming.reshape(-1)
     rate, h, tile = splat(1 - decay), zeros(_TILE * LANES), zeros(_TILE * inputs)
@@ -80,7 +82,9 @@ def _normalise(z: Array, x: Array, incoming: Array, mean: Array, variance: Array
 
 
 @kernel
-def normalise(z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float) -> None:
+def normalise(
+    z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float
+) -> None:
     for seed in prange(len(x)):
         _normalise(z[seed], x[seed], incoming[seed], mean[seed], variance[seed], decay, floor)
 
@@ -105,7 +109,11 @@ def _learn(errors: Array, z: Array, y: Array, weights: Array, lr: float, shrink:
         for column in range(0, width, LANES):
             v = load(w, column)
             v = fma(splat(rate * error), load(flat, now + column), fma(splat(-loss), v, v))
-            store(w, column, fma(splat(rate * next_error), load(flat, following + column), fma(splat(-next_loss), v, v)))
+            store(
+                w,
+                column,
+                fma(splat(rate * next_error), load(flat, following + column), fma(splat(-next_loss), v, v)),
+            )
     _copy(weights, w)
 
 
@@ -117,7 +125,13 @@ def learn(errors: Array, z: Array, y: Array, weights: Array, lr: float, shrink: 
 
 @helper
 def _replay(
-    out: Array, path: Array, z: Array, errors: Array, initial: Array, scales: Array, rates: tuple[float, float, float]
+    out: Array,
+    path: Array,
+    z: Array,
+    errors: Array,
+    initial: Array,
+    scales: Array,
+    rates: tuple[float, float, float],
 ) -> None:
     (count, width), flat, (lr, shrink, decay) = z.shape, z.reshape(-1), rates
     example_weights, span_sum, w = span_weights(decay), zeros(width), initial.copy()
@@ -141,8 +155,18 @@ def _replay(
 
 @kernel
 def replay(
-    out: Array, path: Array, z: Array, errors: Array, initial: Array, scales: Array, lr: float, shrink: float, decay: float
+    out: Array,
+    path: Array,
+    z: Array,
+    errors: Array,
+    initial: Array,
+    scales: Array,
+    lr: float,
+    shrink: float,
+    decay: float,
 ) -> None:
     """Retraces the weights from the errors. Sums scale * |w * z|, and keeps the weights if `path` has room."""
     for seed in prange(len(z)):
-        _replay(out[seed], path[seed], z[seed], errors[seed], initial[seed], scales[seed], (lr, shrink, decay))
+        _replay(
+            out[seed], path[seed], z[seed], errors[seed], initial[seed], scales[seed], (lr, shrink, decay)
+        )

@@ -34,7 +34,9 @@ def _activation_sum(out: Array, plan: Array, weights: Array, data: Array, picks:
             tiles.forward(net, data, picks, start + step)
             weight = load(example_weights, SPAN - steps + step)
             for level in range(tiles.depth(net)):
-                for at in range(plan[level, UNITS_AT], plan[level, UNITS_AT] + plan[level, SIZE] * LANES, LANES):
+                for at in range(
+                    plan[level, UNITS_AT], plan[level, UNITS_AT] + plan[level, SIZE] * LANES, LANES
+                ):
                     store(lane_sums, at, fma(weight, magnitude(load(net.units, at)), load(lane_sums, at)))
         retained = decay**steps
         for unit in range(len(trace)):
@@ -66,11 +68,15 @@ def _gradient_sum(
         steps = min(SPAN, len(picks) - start)
         for step in range(0, steps, LANES):
             tiles.forward(net, data, picks, start + step)
-            tiles.backward(net, splat(2.0) * (tiles.output(net) - tiles.targets(net, labels, picks, start + step)))
+            tiles.backward(
+                net, splat(2.0) * (tiles.output(net) - tiles.targets(net, labels, picks, start + step))
+            )
             weight = load(example_weights, SPAN - steps + step)
             for at in range(plan[1, UNITS_AT], len(net.slopes), LANES):
                 store(net.slopes, at, weight * magnitude(load(net.slopes, at)))
-            tiles.add_outer_products(span_sum, net, net.slopes, data, min(LANES, steps - step), tiles.ABSOLUTE)
+            tiles.add_outer_products(
+                span_sum, net, net.slopes, data, min(LANES, steps - step), tiles.ABSOLUTE
+            )
         fold(trace, span_sum, decay**steps)
     slots = tiles.weight_slots(plan)
     for w in range(len(out)):
@@ -87,10 +93,22 @@ def gradient_sum(
 
 @helper
 def _second_order_sum(
-    out: Array, plan: Array, weights: Array, data: Array, picks: Array, targets: Array, decay: float, curvature: float
+    out: Array,
+    plan: Array,
+    weights: Array,
+    data: Array,
+    picks: Array,
+    targets: Array,
+    decay: float,
+    curvature: float,
 ) -> None:
     net, example_weights, area = tiles.network(plan, weights), span_weights(decay), plan[-1, WEIGHTS_AT]
-    first_span, first_trace, second_span, second_trace = zeros(area), np.zeros(area), zeros(area), np.zeros(area)
+    first_span, first_trace, second_span, second_trace = (
+        zeros(area),
+        np.zeros(area),
+        zeros(area),
+        np.zeros(area),
+    )
     squares = zeros(len(net.slopes))
     for start in range(0, len(picks), SPAN):
         steps = min(SPAN, len(picks) - start)
@@ -98,7 +116,9 @@ def _second_order_sum(
             tiles.forward(net, data, picks, start + step)
             tiles.backward(net, splat(1.0))
             weight, lanes = load(example_weights, SPAN - steps + step), min(LANES, steps - step)
-            pull = splat(2.0) * weight * (tiles.output(net) - tiles.targets(net, targets, picks, start + step))
+            pull = (
+                splat(2.0) * weight * (tiles.output(net) - tiles.targets(net, targets, picks, start + step))
+            )
             for at in range(plan[1, UNITS_AT], len(net.slopes), LANES):
                 slope = load(net.slopes, at)
                 store(squares, at, weight * slope * slope)
@@ -114,7 +134,14 @@ def _second_order_sum(
 
 @kernel
 def second_order_sum(
-    out: Array, plan: Array, weights: Array, data: Array, picks: Array, targets: Array, decay: float, curvature: float
+    out: Array,
+    plan: Array,
+    weights: Array,
+    data: Array,
+    picks: Array,
+    targets: Array,
+    decay: float,
+    curvature: float,
 ) -> None:
     """`targets` has a row for each seed, or one for all."""
     for seed in prange(len(weights)):

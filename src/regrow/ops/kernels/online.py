@@ -5,7 +5,19 @@ import math
 import numpy as np
 
 from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
-from regrow.ops.kernels.simd import LANES, Vector, at_least, fma, load, magnitude, sigmoid, splat, store, total, zeros
+from regrow.ops.kernels.simd import (
+    LANES,
+    Vector,
+    at_least,
+    fma,
+    load,
+    magnitude,
+    sigmoid,
+    splat,
+    store,
+    total,
+    zeros,
+)
 
 RELU, TANH, SIGMOID = range(3)
 INPUTS, OUTPUTS, WIDTH, WEIGHTS_AT, UNITS_AT, RECORD_AT = range(6)
@@ -40,7 +52,11 @@ def _measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: fl
                 store(w, at, load(w, at) * splat(factor))
                 if j < inputs:
                     row = row + magnitude(load(w, at))
-                    store(incoming, units_at + column, load(incoming, units_at + column) + magnitude(load(w, at)))
+                    store(
+                        incoming,
+                        units_at + column,
+                        load(incoming, units_at + column) + magnitude(load(w, at)),
+                    )
             if layer > 0 and j < inputs:
                 outgoing[plan[layer - 1, UNITS_AT] + j] = total(row)
 
@@ -61,7 +77,9 @@ def _output_slopes(slopes: Array, outputs: Array, target: float) -> None:
 
 
 @helper
-def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
+def _descend(
+    record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float
+) -> None:
     last, room = len(plan) - 1, plan[-1, UNITS_AT] + plan[-1, WIDTH]
     sums, values, slopes, incoming, outgoing = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
     active, counts = np.empty((len(plan), plan[:, INPUTS].max() + 1), np.int64), np.empty(len(plan), np.int64)
@@ -80,7 +98,10 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
             for column in range(0, width, LANES):
                 even, odd, at = load(w, weights_at + inputs * width + column), splat(0.0), weights_at + column
                 for k in range(count):
-                    even, odd = odd, fma(splat(sources[layer, k]), load(w, at + active[layer, k] * width), even)
+                    even, odd = (
+                        odd,
+                        fma(splat(sources[layer, k]), load(w, at + active[layer, k] * width), even),
+                    )
                 summed = (even + odd) * splat(scale)
                 store(sums, units_at + column, summed)
                 store(values, units_at + column, summed if layer == last else _activate(summed, activation))
@@ -110,7 +131,9 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
                     store(incoming, unit, load(incoming, unit) + (magnitude(new) - magnitude(old)))
                     back, size = fma(old, load(slopes, unit), back), size + magnitude(new)
                 if layer > 0:
-                    slopes[below + j] = total(back) * np.float32(scale) * _derivative(sources[layer, k], activation)
+                    slopes[below + j] = (
+                        total(back) * np.float32(scale) * _derivative(sources[layer, k], activation)
+                    )
                     outgoing[below + j] = total(size)
             for column in range(0, width, LANES):
                 at = weights_at + inputs * width + column
@@ -122,6 +145,8 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
 
 
 @kernel
-def descend(record: Array, weights: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
+def descend(
+    record: Array, weights: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float
+) -> None:
     for seed in prange(len(x)):
         _descend(record[seed], weights[seed], plan, x[seed], y[seed], activation, lr, keep)
