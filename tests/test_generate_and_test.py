@@ -26,9 +26,7 @@ def per_step(task, index, share, quota, extra):
 
     learner = Learner(new("first features", d), task.lr, task.l2, task.normaliser[1], DECAY)
     xs = task.teacher(0, task.steps)[0][index].double()
-    ys = ((xs @ task.teacher.incoming[index].double().T).sigmoid() - 0.5) @ task.teacher.outgoing[
-        index
-    ].double()
+    ys = ((xs @ task.teacher.incoming[index].double().T).sigmoid() - 0.5) @ task.teacher.outgoing[index].double()
     errors, mse, decorrelated = [], [], 0
     for step, (x, y) in enumerate(zip(xs.numpy(), ys.numpy(), strict=True), 1):
         errors.append(learner.step(x, y))
@@ -45,9 +43,7 @@ def per_step(task, index, share, quota, extra):
 
 
 @pytest.mark.parametrize("window", [7, 129, 10_000])
-@pytest.mark.parametrize(
-    ("features", "inputs", "l2"), [(10, 1, 0.0), (25, 5, 0.1), (41, 3, 0.0), (70, 35, 0.01)]
-)
+@pytest.mark.parametrize(("features", "inputs", "l2"), [(10, 1, 0.0), (25, 5, 0.1), (41, 3, 0.0), (70, 35, 0.01)])
 def test_a_run_equals_the_per_step_version(path, window, features, inputs, l2):
     task = Synthetic(
         [0, 5], 4 * EVERY, features, 13, inputs, lr=0.003, l2=l2, normaliser_decay=DECAY,
@@ -174,6 +170,4 @@ def test_a_diverged_seed_is_marked_and_leaves_the_others_alone(path):
     diverged = np.isinf(together[-1, 0])
     assert 0 < diverged.sum() < 8
     assert np.isinf(together[-1, :, diverged]).all()
-    np.testing.assert_allclose(
-        run(np.flatnonzero(~diverged).tolist()), together[..., ~diverged], 0 if path else 0.1
-    )
+    np.testing.assert_allclose(run(np.flatnonzero(~diverged).tolist()), together[..., ~diverged], 0 if path else 0.1)

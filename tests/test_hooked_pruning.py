@@ -28,12 +28,8 @@ OPTIMIZERS = [
 
 METHODS = {
     "gradient": lambda: [WeightPruner(Gradient(0.9), every=3, amount=9, seed=1)],
-    "rigl": lambda: [
-        WeightPruner(Activation(0.9), every=3, amount=30, sparsity=0.5, growth=GradientGrowth(), seed=1)
-    ],
-    "set": lambda: [
-        WeightPruner(Mixed(0.2, 0.9, 0.9, 0.1), every=3, amount=30, growth=RandomGrowth(), seed=1)
-    ],
+    "rigl": lambda: [WeightPruner(Activation(0.9), every=3, amount=30, sparsity=0.5, growth=GradientGrowth(), seed=1)],
+    "set": lambda: [WeightPruner(Mixed(0.2, 0.9, 0.9, 0.1), every=3, amount=30, growth=RandomGrowth(), seed=1)],
     "units": lambda: [
         GenerateAndTest(Activation(0.9), every=3, seed=1),
         Decorrelator(RandomPairs(9, 2, 0.5, 0.3), seed=1),
@@ -136,9 +132,7 @@ def test_a_tied_weight_has_one_mask_and_counts_once():
 
 def test_rigl_grows_where_the_gradient_is_largest_and_changes_nothing_else():
     model, data = Plain(mlp(nn.Tanh), torch.optim.Adam), batches()
-    pruner = WeightPruner(
-        Magnitude(), every=2, amount=1000, sparsity=0.5, growth=GradientGrowth(0.2), layers="*.3"
-    )
+    pruner = WeightPruner(Magnitude(), every=2, amount=1000, sparsity=0.5, growth=GradientGrowth(0.2), layers="*.3")
     weight, seen = model.network[3].weight, {}
 
     class Before(Callback):

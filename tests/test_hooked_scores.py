@@ -62,9 +62,7 @@ def flat(tensors):
 
 def example_gradients(network, x, y):
     losses = nn.functional.cross_entropy(network(x), y, reduction="none")
-    return torch.stack(
-        [flat(torch.autograd.grad(loss, weights_of(network), retain_graph=True)) for loss in losses]
-    )
+    return torch.stack([flat(torch.autograd.grad(loss, weights_of(network), retain_graph=True)) for loss in losses])
 
 
 def mean_inputs(network, x):
@@ -95,9 +93,7 @@ def expected_step(kind, network, x, y, step, trace):
     w = flat(weights_of(network))
     if kind is Dropout:
         members = torch.arange(len(w))[None]
-        for dropped in random.subsets(random.keys([5], "dropout"), 2 * step, 2, len(w) // 10, members)[
-            0
-        ].long():
+        for dropped in random.subsets(random.keys([5], "dropout"), 2 * step, 2, len(w) // 10, members)[0].long():
             trace[dropped] = 0.9 * trace[dropped] + 0.1 * change_without(network, x, dropped)
         return trace
     if kind is Ideal:
@@ -146,14 +142,10 @@ def scaling(scale):
     return {"plugins": [MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=scale))]}
 
 
-@pytest.mark.parametrize(
-    "criterion", [Gradient(0.9), Activation(0.9), Dropout(0.1, 0.9), Signed(0.9)], ids=type
-)
+@pytest.mark.parametrize("criterion", [Gradient(0.9), Activation(0.9), Dropout(0.1, 0.9), Signed(0.9)], ids=type)
 def test_scores_ignore_accumulation_and_the_loss_scale(criterion):
     plain = trace_of(criterion, mlp(nn.Tanh), batches())
-    torch.testing.assert_close(
-        trace_of(criterion, mlp(nn.Tanh), batches(size=2), accumulate_grad_batches=4), plain
-    )
+    torch.testing.assert_close(trace_of(criterion, mlp(nn.Tanh), batches(size=2), accumulate_grad_batches=4), plain)
     for settings in scaling(4.0), scaling(1024.0), {"precision": "bf16-mixed"}:
         trace = trace_of(criterion, mlp(nn.Tanh), batches(), **settings)
         torch.testing.assert_close(trace, plain, rtol=0.05, atol=0.05 * plain.max().item())
@@ -176,9 +168,7 @@ def test_a_sequence_may_come_first():
 
 
 @pytest.mark.parametrize("make", [convnet, transformer])
-@pytest.mark.parametrize(
-    "criterion", [Dropout(0.1, k=2), Signed(labels=False), Gradient(), Magnitude()], ids=type
-)
+@pytest.mark.parametrize("criterion", [Dropout(0.1, k=2), Signed(labels=False), Gradient(), Magnitude()], ids=type)
 def test_watching_changes_no_bit_of_training(make, criterion):
     """Batch-norm statistics, dropout draws, gradients and Adam's moments would all show."""
     models = []
@@ -221,9 +211,9 @@ def test_a_criterion_in_plain_torch_runs_on_a_users_model():
     class Own(Traced):
         def window_sum(self, view):
             def layer_sum(n):
-                return (
-                    view.example_weights(self.decay, n)[:, None] * view.output_gradients(n).abs()
-                ).mT @ view.inputs(n).abs()
+                return (view.example_weights(self.decay, n)[:, None] * view.output_gradients(n).abs()).mT @ view.inputs(
+                    n
+                ).abs()
 
             return view.join(layer_sum) * view.weights.abs()
 

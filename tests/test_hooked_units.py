@@ -50,9 +50,7 @@ def test_a_new_channel_starts_afresh_and_nothing_else_changes():
         if name.startswith("3.weight"):
             value[:, new] = 0
         elif name[0] in "01" and value.dim():
-            value[new] = (
-                after[name][new] if name == "0.weight" else float(name in ("1.weight", "1.running_var"))
-            )
+            value[new] = after[name][new] if name == "0.weight" else float(name in ("1.weight", "1.running_var"))
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 

@@ -24,9 +24,7 @@ MERGERS = [Grouped, Pairwise, LeastSquares]
 
 def activations(seed, units=14, records=200):
     rng = np.random.default_rng(seed)
-    return np.maximum(rng.normal(size=(records, 3)) @ rng.normal(size=(3, units)) + 0.3, 0), rng.normal(
-        size=(4, units)
-    )
+    return np.maximum(rng.normal(size=(records, 3)) @ rng.normal(size=(3, units)) + 0.3, 0), rng.normal(size=(4, units))
 
 
 def merged(merger, h, w):
@@ -89,9 +87,7 @@ def test_least_squares_equals_greedy_refitting(seed, monkeypatch):
 
     expected = list(range(14))
     while len(expected) > 4:
-        expected.remove(
-            min(expected, key=lambda i: np.square(refit([j for j in expected if j != i]) - h @ w.T).sum())
-        )
+        expected.remove(min(expected, key=lambda i: np.square(refit([j for j in expected if j != i]) - h @ w.T).sum()))
     kept, outputs = merged(LeastSquares(widths=[4]), h, w)
     assert kept == expected
     np.testing.assert_allclose(outputs, refit(expected), atol=1e-4)
@@ -111,11 +107,7 @@ def test_the_budget_is_relative_and_is_kept(kind, budget):
 def test_given_widths_are_met_at_any_depth(kind):
     network = mlp(sizes=(6, 20, 20, 20, 20), dropout=0.5)
     reports = merge_units(network, batches(), kind(widths=[3, 19, 1, 25]))
-    assert (
-        [report.after for report in reports]
-        == [layer.out_features for layer in network[:-1:3]]
-        == [3, 19, 1, 20]
-    )
+    assert [report.after for report in reports] == [layer.out_features for layer in network[:-1:3]] == [3, 19, 1, 20]
     assert network.training
     assert network(torch.zeros(2, 6)).shape == (2, 3)
 
@@ -154,9 +146,7 @@ def redundant(activation, factor):
 def test_redundant_units_merge_without_a_change(kind, activation, factor, options):
     network, x = redundant(activation, factor), torch.randn(50, 6)
     expected = network(x)
-    reports = merge_units(
-        network, batches(count=512), kind(widths=[9, 9], **({} if kind is LeastSquares else options))
-    )
+    reports = merge_units(network, batches(count=512), kind(widths=[9, 9], **({} if kind is LeastSquares else options)))
     assert all(report.relative_error < 1e-6 for report in reports)
     torch.testing.assert_close(network(x), expected, rtol=0, atol=1e-5)
 
@@ -195,9 +185,7 @@ def test_the_optimizer_keeps_the_live_parameters_and_their_moments():
         torch.isin(old[0][n].weight[:, 0] if n == 0 else old[0][4][0].running_mean, now)
         for n, now in [(0, network[0].weight[:, 0]), (3, network[4][0].running_mean)]
     )
-    assert torch.equal(
-        optimizer.state[network[3].weight]["exp_avg_sq"], old[1]["exp_avg_sq"][second][:, first]
-    )
+    assert torch.equal(optimizer.state[network[3].weight]["exp_avg_sq"], old[1]["exp_avg_sq"][second][:, first])
     network(torch.randn(8, 6)).sum().backward()
     optimizer.step()
 
@@ -213,9 +201,7 @@ def test_the_schedule_goes_on_and_the_checkpoint_loads(tmp_path):
         [BCAP(Pairwise(widths=[6, 5]), start=2), ModelCheckpoint(tmp_path, "last")],
     )
     trainer = fit(model, *callbacks, data=batches(), max_epochs=4, enable_checkpointing=True)
-    assert trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(
-        0.05 * (1 + math.cos(math.pi / 2)) / 2
-    )
+    assert trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.05 * (1 + math.cos(math.pi / 2)) / 2)
     x = torch.randn(4, 6)
     assert torch.equal(load(tmp_path / "last.ckpt", Plain(mlp()))(x), model(x))
     assert [merged.after for merged in callbacks[0].merges] == [6, 5]

@@ -14,9 +14,7 @@ KEYS = random.keys(range(3), "test")
 def test_bits_are_splitmix64():
     """The generator's published first outputs for the state 1234567."""
     expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
-    assert [
-        value % 2**64 for value in random.at(torch.tensor(1234567), torch.arange(1, 4)).tolist()
-    ] == expected
+    assert [value % 2**64 for value in random.at(torch.tensor(1234567), torch.arange(1, 4)).tolist()] == expected
 
 
 @pytest.mark.parametrize(

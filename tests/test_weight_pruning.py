@@ -52,9 +52,7 @@ def test_a_run_equals_the_per_step_version(path, name, inputs, hidden, window):
         network, trace, errors = per_step(name, task, index, every, start)
         assert task.mask[index].tolist() == network.alive.tolist()
         if name != "magnitude":
-            np.testing.assert_allclose(
-                pruner.state["criterion"]["trace"][index], trace, 1e-3, 1e-5 * abs(trace).max()
-            )
+            np.testing.assert_allclose(pruner.state["criterion"]["trace"][index], trace, 1e-3, 1e-5 * abs(trace).max())
         rows = np.split(errors, task.history.steps[:-1])
         expected = [[np.sqrt(np.mean(row**2)), np.mean(abs(row))] for row in rows]
         np.testing.assert_allclose(task.history.values()[:, :2, index], expected, 1e-4)
@@ -77,9 +75,7 @@ def test_a_slow_trace_keeps_its_increments(path):
     fit(task, pruner := WeightPruner(Activation(0.999999), every=10**9))
     x = task.data.train[random.integers(random.keys([0], "stream"), 0, task.steps, 50)[0]].double().abs()
     expected = (1e-6 * 0.999999 ** torch.arange(task.steps - 1, -1, -1.0, dtype=torch.float64)) @ x
-    np.testing.assert_allclose(
-        pruner.state["criterion"]["trace"][0, :4], expected * task.weights[0, :4].abs(), 1e-5
-    )
+    np.testing.assert_allclose(pruner.state["criterion"]["trace"][0, :4], expected * task.weights[0, :4].abs(), 1e-5)
 
 
 def test_metrics_read_the_last_thousand_steps(path):
@@ -98,10 +94,7 @@ def test_disconnected_weights(path, seed):
     sizes = (*rng.integers(1, 6, rng.integers(2, 6)).tolist(), 1)
     network = pruning.Network(np.zeros(sum(a * b for a, b in mlp.shapes(sizes))), sizes)
     network.alive = rng.random(len(network.flat)) < rng.uniform(0.3, 0.8)
-    assert (
-        mlp.disconnected(torch.from_numpy(network.alive)[None], sizes)[0].tolist()
-        == network.disconnected().tolist()
-    )
+    assert mlp.disconnected(torch.from_numpy(network.alive)[None], sizes)[0].tolist() == network.disconnected().tolist()
 
 
 def test_random_removes_each_weight_equally_often():
@@ -123,9 +116,7 @@ def test_a_criterion_in_plain_torch_runs_on_the_fast_task():
     class Plain(Traced):
         def window_sum(self, view):
             weights = view.example_weights(self.decay)[:, None]
-            products = view.join(
-                lambda n: (weights * view.output_gradients(n).abs()).mT @ view.inputs(n).abs()
-            )
+            products = view.join(lambda n: (weights * view.output_gradients(n).abs()).mT @ view.inputs(n).abs())
             return products * view.weights.abs()
 
     tasks = [small_prune_task([0, 1], 6, [5, 4], steps=500) for _ in range(2)]
@@ -145,9 +136,7 @@ def test_training_equals_autograd(path, batch_size):
         for epoch in range(3):
             for picks in random.permutation(random.keys([seed], f"epoch {epoch}"), 50)[0].split(batch_size):
                 first, second, last = mlp.matrices(flat, mlp.shapes(task.sizes))
-                f = (((data.train[picks].double() @ first.T).relu() @ second.T).relu() @ last.T).sigmoid()[
-                    :, 0
-                ]
+                f = (((data.train[picks].double() @ first.T).relu() @ second.T).relu() @ last.T).sigmoid()[:, 0]
                 loss = torch.nn.functional.mse_loss(f, data.train.labels[picks].double())
                 flat = flat - 0.5 * torch.autograd.grad(loss, flat)[0]
         np.testing.assert_allclose(trained, flat.detach(), atol=1e-4)

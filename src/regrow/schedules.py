@@ -34,9 +34,7 @@ class Sparsity(Periodic):
     event to `target` at the last event that is not after `end`.
     """
 
-    def __init__(
-        self, every: int, start: int | None, amount: int, target: float | None, end: int | None
-    ) -> None:
+    def __init__(self, every: int, start: int | None, amount: int, target: float | None, end: int | None) -> None:
         super().__init__(every, start)
         self.amount = whole("amount", amount)
         self.target = None if target is None else fraction("sparsity", target, zero=True, one=True)

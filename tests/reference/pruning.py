@@ -8,9 +8,7 @@ class Network:
     def __init__(self, flat, sizes):
         self.flat, self.sizes = np.array(flat, dtype=float), sizes
         self.alive = np.ones(len(self.flat), bool)
-        self.wires = [
-            (n, i, j) for n, (a, b) in enumerate(pairwise(sizes)) for i in range(b) for j in range(a)
-        ]
+        self.wires = [(n, i, j) for n, (a, b) in enumerate(pairwise(sizes)) for i in range(b) for j in range(a)]
 
     def layers(self, flat):
         ends = np.cumsum([a * b for a, b in pairwise(self.sizes)])
@@ -47,9 +45,7 @@ class Network:
         for _ in self.sizes:
             fed |= {(layer + 1, i) for layer, i, j in live if (layer, j) in fed}
             heard |= {(layer, j) for layer, i, j in live if (layer + 1, i) in heard}
-        return self.alive & ~np.array(
-            [(layer, j) in fed and (layer + 1, i) in heard for layer, i, j in self.wires]
-        )
+        return self.alive & ~np.array([(layer, j) in fed and (layer + 1, i) in heard for layer, i, j in self.wires])
 
 
 def observe(name, settings, network, trace, x, y, draw):

@@ -69,32 +69,22 @@ class BCAP(Callback):
             raise InputError(
                 f"The first merge is after epoch {first}, but training has {trainer.max_epochs}. Lower start."
             )
-        if any(
-            isinstance(module, nn.Linear) for module in pl_module.modules()
-        ):  # Else `configure_model` is to come.
+        if any(isinstance(module, nn.Linear) for module in pl_module.modules()):  # Else `configure_model` is to come.
             mergeable(pl_module, self.layers, self.merger)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_resizing()
         mergeable(pl_module, self.layers, self.merger)
-        if (self.schedule or self.start) and any(
-            isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers
-        ):
-            raise InputError(
-                "LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end."
-            )
+        if (self.schedule or self.start) and any(isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers):
+            raise InputError("LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end.")
         self._runs_batches, self._epoch_length = False, 0
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._epoch_length = max(self._epoch_length, batch_idx + 1)
         if not self._runs_batches:  # Find out now, and not after the last epoch.
             self._runs_batches, self._merged_at = True, -1
             try:
-                measure(
-                    pl_module, mergeable(pl_module, self.layers, self.merger), [batch], self._forward(trainer)
-                )
+                measure(pl_module, mergeable(pl_module, self.layers, self.merger), [batch], self._forward(trainer))
             except (NotImplementedError, TypeError) as error:
                 advice = "Give the model a forward method, or pass forward=lambda model, batch: ..."
                 raise InputError(f"BCAP cannot run a batch ({error}). {advice}") from error

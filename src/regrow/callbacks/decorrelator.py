@@ -80,9 +80,7 @@ class Decorrelator(Method):
             own = state[units.name]
             self.estimator.observe(own, units.normalised(own, self.estimator.decay), view.steps)
 
-    def choose(
-        self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int
-    ) -> tuple[Tensor, Tensor]:
+    def choose(self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int) -> tuple[Tensor, Tensor]:
         """Masks [S, d] of the units to remove, all of them `eligible`, and of their spared partners."""
         seeds, first, second = self.estimator.correlated(self.state[units.name]).unbind(1)
         in_order = utility[seeds, first] <= utility[seeds, second]
@@ -94,9 +92,7 @@ class Decorrelator(Method):
         order = order[seeds[order].argsort(stable=True)]
         counts = seeds[order].bincount(minlength=len(keys)).tolist()
         removed, spared = (torch.zeros(eligible.shape, dtype=torch.bool) for _ in range(2))
-        for visits, gone, safe in zip(
-            pairs[order].cpu().split(counts), removed.numpy(), spared.numpy(), strict=True
-        ):
+        for visits, gone, safe in zip(pairs[order].cpu().split(counts), removed.numpy(), spared.numpy(), strict=True):
             left = quota
             for lower, higher in visits.numpy():
                 if not left:

@@ -67,18 +67,14 @@ class GenerateAndTest(Method):
         method.require("units", "units to replace")
         if method.hooked:
             coupled = self._couplings(method.host.model)
-            method.host.units = [
-                HookedUnits(method.host, coupling, trainer.world_size > 1) for coupling in coupled
-            ]
+            method.host.units = [HookedUnits(method.host, coupling, trainer.world_size > 1) for coupling in coupled]
 
     def connect(self, trainer: Trainer) -> None:
         self.provide_units(self, trainer)
         self._decorrelator = next(iter(others(trainer, Decorrelator)), None)
         self._masked = [method for method in others(trainer, Method) if hasattr(type(method), "masks")]
         if self._decorrelator and isinstance(self.criterion, Refit):
-            raise InputError(
-                "Refit already removes redundant units, and takes no Decorrelator. Use estimator=none."
-            )
+            raise InputError("Refit already removes redundant units, and takes no Decorrelator. Use estimator=none.")
         if (
             self.rate
             and len(self.host.seeds) > 1
@@ -110,9 +106,7 @@ class GenerateAndTest(Method):
         trace = self.criterion.initial(view) if isinstance(self.criterion, Criterion) else None
         state: States = {"criterion": {} if trace is None else {"trace": trace}, "born": {}, "credit": {}}
         for units in self.host.units:
-            state["born"][units.name] = torch.zeros(
-                len(units.seeds), units.count, dtype=torch.long, device=view.device
-            )
+            state["born"][units.name] = torch.zeros(len(units.seeds), units.count, dtype=torch.long, device=view.device)
             state["credit"][units.name] = torch.tensor(0, device=view.device)
             state[f"generator of {units.name}"] = {}
             if isinstance(self.criterion, UnitCriterion):
@@ -135,13 +129,11 @@ class GenerateAndTest(Method):
             self.host.require_all_seen()
         if self._decorrelator:
             self._decorrelator.catch_up(trainer)
-        plans = []  # All layers are judged before any changes.
+        plans: list[tuple[Units, Tensor, Tensor, Tensor]] = []  # All layers are judged before any changes.
         for units, count in due:
             utility, offered, most = self._judge(units, count, view)
             keys = random.keys(units.seeds, f"new units of {units.name} at {view.stop}", view.device)
-            generated = self.generator.generate(
-                self.state[f"generator of {units.name}"], units, offered, most, keys
-            )
+            generated = self.generator.generate(self.state[f"generator of {units.name}"], units, offered, most, keys)
             plans.append((units, *units.agree(*generated), utility))
         for units, chosen, *_ in plans:
             if isinstance(self.criterion, UnitCriterion):
@@ -165,10 +157,7 @@ class GenerateAndTest(Method):
             return selection.share_of(self.share, units.count) if self.schedule.due(view.stop) else 0
         credit = self.state["credit"][units.name]
         before = self.rate.owed(int(credit))
-        return (
-            self.rate.owed(int(credit.add_(self.rate.earned(self._matures(units), view.start, view.stop))))
-            - before
-        )
+        return self.rate.owed(int(credit.add_(self.rate.earned(self._matures(units), view.start, view.stop)))) - before
 
     def _judge(self, units: Units, count: int, view: View) -> tuple[Tensor, Tensor, int]:
         """Each unit's utility, the mask of those that may go, and the most that any seed can offer."""
@@ -190,18 +179,14 @@ class GenerateAndTest(Method):
         )
         if extra:
             return utility, first | removed, count + quota
-        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(
-            first | removed, -torch.inf
-        )
+        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(first | removed, -torch.inf)
         return utility, selection.lowest_mask(scores, count) & mature, count
 
     def _replace(self, units: Units, chosen: Tensor, incoming: Tensor, utility: Tensor, step: int) -> None:
         if isinstance(self.criterion, UnitCriterion):
             self.criterion.forget(self.state[f"criterion of {units.name}"], chosen)
         elif self.state["criterion"]:
-            first = (
-                utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
-            )
+            first = utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
             trace = self.state["criterion"]["trace"]
             for part in trace.view(-1, *trace.shape[-2:]):
                 units.fill(part, chosen, first)

@@ -30,6 +30,8 @@ class Method(Callback):
     """
 
     version = 1
+    _observed: int
+    _acted: int
 
     def __init__(self, layers: Selection = None, seed: int | None = None) -> None:
         self.layers, self.seed = layers, None if seed is None else whole("seed", seed, least=0)
@@ -80,15 +82,12 @@ class Method(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._forget_step()
         self.state = {
-            group: {k: v.to(pl_module.device) for k, v in state.items()}
-            for group, state in self.state.items()
+            group: {k: v.to(pl_module.device) for k, v in state.items()} for group, state in self.state.items()
         }
         if self.host is pl_module:
             return
         if not self._hook_state:
-            seed = trainer.strategy.broadcast(
-                torch.initial_seed() % 2**63 if self.seed is None else self.seed
-            )
+            seed = trainer.strategy.broadcast(torch.initial_seed() % 2**63 if self.seed is None else self.seed)
             self._hook_state = {"seed": torch.tensor(seed), "position": torch.tensor(0)}
         self.host = HookedModel(pl_module, self.watched(pl_module), trainer.optimizers, self._hook_state)
         self.connect(trainer)
@@ -104,9 +103,7 @@ class Method(Callback):
         if not self.hooked:
             return
         self._loss_scale = _loss_scale(trainer)
-        self.host.view = HookedView(
-            self.host, self.host.position, trainer.accumulate_grad_batches / self._loss_scale
-        )
+        self.host.view = HookedView(self.host, self.host.position, trainer.accumulate_grad_batches / self._loss_scale)
         if not self.listens:
             return
         trial = {
@@ -157,18 +154,11 @@ class Method(Callback):
 
     def require(self, attribute: str, purpose: str) -> None:
         if not hasattr(self.host, attribute):
-            raise InputError(
-                f"{type(self.host).__name__} has no {purpose}. Use pruner=none, or another task."
-            )
+            raise InputError(f"{type(self.host).__name__} has no {purpose}. Use pruner=none, or another task.")
 
     @staticmethod
     def _traces(states: States) -> dict[tuple[str, str], torch.Tensor]:
-        return {
-            (group, name): state[name]
-            for group, state in states.items()
-            for name in state
-            if name in _AVERAGED
-        }
+        return {(group, name): state[name] for group, state in states.items() for name in state if name in _AVERAGED}
 
     def _forget_step(self) -> None:
         self._trials: dict[tuple[str, str], torch.Tensor] = {}
@@ -204,9 +194,7 @@ def _loss_scale(trainer: Trainer) -> float:
 
 def detached(callback: Callback, link: str) -> dict[str, Any]:
     """A Callback's state for copying, without its `link` to the model or the loggers that Lightning lends it."""
-    return {key: value for key, value in vars(callback).items() if key not in ("log", "log_dict")} | {
-        link: None
-    }
+    return {key: value for key, value in vars(callback).items() if key not in ("log", "log_dict")} | {link: None}
 
 
 def checked(name: str, value: object, kind: type[Kind], examples: str) -> Kind:
@@ -217,9 +205,7 @@ def checked(name: str, value: object, kind: type[Kind], examples: str) -> Kind:
 
 def require_whole_model(trainer: Trainer, name: str) -> None:
     strategy = type(trainer.strategy)
-    if not issubclass(strategy, SingleDeviceStrategy | DDPStrategy) or issubclass(
-        strategy, DeepSpeedStrategy
-    ):
+    if not issubclass(strategy, SingleDeviceStrategy | DDPStrategy) or issubclass(strategy, DeepSpeedStrategy):
         raise InputError(f"{name} needs whole weights, which {strategy.__name__} shards. Use strategy='ddp'.")
 
 

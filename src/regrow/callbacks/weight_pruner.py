@@ -49,14 +49,10 @@ class WeightPruner(Method):
     @property
     def masks(self) -> dict[str, Tensor]:
         """For each watched parameter of a user's model, by name: True where a weight remains."""
-        return {
-            w.name: part for w, part in zip(self.host.weights, self.host.shaped(self.host.mask), strict=True)
-        }
+        return {w.name: part for w, part in zip(self.host.weights, self.host.shaped(self.host.mask), strict=True)}
 
     def watched(self, model: LightningModule) -> list[Weight]:
-        return model_layers.weights(
-            model, model_layers.selected(model, self.layers, Layer | nn.MultiheadAttention)
-        )
+        return model_layers.weights(model, model_layers.selected(model, self.layers, Layer | nn.MultiheadAttention))
 
     def connect(self, trainer: Trainer) -> None:
         self.require("remove_weights", "weights to prune")
@@ -78,11 +74,7 @@ class WeightPruner(Method):
 
     def initial(self, view: View) -> States:
         trace = self.criterion.initial(view)
-        ages = (
-            {"born": torch.zeros_like(view.mask, dtype=torch.int32)}
-            if self.growth and trace is not None
-            else {}
-        )
+        ages = {"born": torch.zeros_like(view.mask, dtype=torch.int32)} if self.growth and trace is not None else {}
         return {"criterion": {} if trace is None else {"trace": trace} | ages}
 
     def observe(self, state: States, view: View) -> None:
@@ -103,14 +95,12 @@ class WeightPruner(Method):
         if self.hooked:
             self.host.require_all_seen()
         scores, state = self._scores(view), self.state["criterion"]
-        promise = self.growth and selection.among(-self.growth.promise(view, self._gradient), ~view.mask)
+        promise = selection.among(-self.growth.promise(view, self._gradient), ~view.mask) if self.growth else None
         going, coming, self._gradient = [], [], None
         for part, target in self._targets(view):
             size, gone = part.stop - part.start, int((~view.mask[0, part]).sum())
             count = max(0, target - gone)
-            swaps = (
-                min(gone, selection.share_of(self.growth.share, size - gone - count)) if self.growth else 0
-            )
+            swaps = min(gone, selection.share_of(self.growth.share, size - gone - count)) if self.growth else 0
             going.append(part.start + selection.lowest(scores[:, part], count + swaps))
             if promise is not None:
                 coming.append(part.start + selection.lowest(promise[:, part], swaps))
@@ -124,9 +114,7 @@ class WeightPruner(Method):
         state = self.state["criterion"]
         utility = self.criterion.utility(state.get("trace"), view)  # type: ignore[arg-type]
         if utility.shape != view.mask.shape:
-            raise InputError(
-                f"{type(self.criterion).__name__} must give scores of shape {tuple(view.mask.shape)}."
-            )
+            raise InputError(f"{type(self.criterion).__name__} must give scores of shape {tuple(view.mask.shape)}.")
         if "born" in state:
             utility = utility / self.criterion.mass((view.stop - state["born"]).to(utility.dtype), view)
         scores, disconnected = selection.among(utility, view.mask), view.disconnected()

@@ -21,8 +21,14 @@ from regrow.jobs.sweeping import FAILURE, job_name
 
 def main() -> None:
     with command():
-        Plugins.instance().register(RegrowSweeper)
-        hydra.main(config_path="pkg://regrow.conf", config_name="config", version_base="1.3")(_job)()
+        launch(sys.argv[1:])
+
+
+def launch(arguments: list[str]) -> None:
+    """Runs as the command would. A failure raises SystemExit."""
+    sys.argv[1:] = arguments
+    Plugins.instance().register(RegrowSweeper)
+    hydra.main(config_path="pkg://regrow.conf", config_name="config", version_base="1.3")(_job)()
 
 
 def _job(composed: DictConfig) -> str | None:

@@ -31,9 +31,7 @@ class Dropout(Criterion):
         at_once = max(1, _DRAWS_AT_ONCE // (len(keys) * self.k * size))
         for first in range(0, view.steps, at_once):
             steps = min(at_once, view.steps - first)
-            dropped = random.subsets(
-                keys, (view.start + first) * self.k, steps * self.k, size, view.remaining
-            )
+            dropped = random.subsets(keys, (view.start + first) * self.k, steps * self.k, size, view.remaining)
             change = view.output_change(dropped.unflatten(1, (steps, self.k)), first)
             traces.update_chosen(trace, dropped, change.flatten(1), self.decay)
 

@@ -53,9 +53,7 @@ class Contribution(UnitCriterion):
         return units.zeros(device, "trace", "mean", "mass")
 
     def observe(self, state: State, units: Units) -> None:
-        traces.running(
-            state["trace"], self.score(units, units.running_mean(state, self.decay)[1]), self.decay
-        )
+        traces.running(state["trace"], self.score(units, units.running_mean(state, self.decay)[1]), self.decay)
 
     def score(self, units: Units, mean: Tensor) -> Tensor:
         """[S, steps, d]."""
@@ -73,11 +71,7 @@ class Adaptable(Contribution):
 
     def score(self, units: Units, mean: Tensor) -> Tensor:
         incoming, outgoing = units.weight_sizes()
-        return (
-            (units.activations().values - mean[:, :, None]).abs().mean(dim=2)
-            * outgoing
-            / incoming.clamp(min=1e-30)
-        )
+        return (units.activations().values - mean[:, :, None]).abs().mean(dim=2) * outgoing / incoming.clamp(min=1e-30)
 
 
 class Refit(UnitCriterion):
@@ -106,9 +100,7 @@ class Refit(UnitCriterion):
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
         """The order in which units would go; the rest score `count`."""
-        outgoing = torch.cat(
-            [consumer.weights.transpose(1, 2).flatten(2) for consumer in units.consumers()], dim=2
-        )
+        outgoing = torch.cat([consumer.weights.transpose(1, 2).flatten(2) for consumer in units.consumers()], dim=2)
         outgoing = outgoing.cpu().double().nan_to_num(0, 0, 0) / state["mass"].cpu().sqrt()[..., None]
         ranks = np.full(eligible.shape, float(count), np.float32)
         for own, moments, w, allowed in zip(
@@ -122,16 +114,12 @@ class Refit(UnitCriterion):
     def hand_over(self, state: State, units: Units, chosen: Tensor) -> None:
         means = (state["mean"] / state["mass"]).cpu().numpy()
         constants = np.zeros_like(means)
-        for seed, (moments, going) in enumerate(
-            zip(self._moments(state, units), chosen.cpu().numpy(), strict=True)
-        ):
+        for seed, (moments, going) in enumerate(zip(self._moments(state, units), chosen.cpu().numpy(), strict=True)):
             kept, removed = np.flatnonzero(~going), np.flatnonzero(going)
             coefficients = regression.regress(moments, kept, removed, self.ridge)
             constants[seed, removed] = means[seed, removed] - coefficients @ means[seed, kept]
             for weights, _ in units.consumers():
-                gain = np.einsum(
-                    "ork,rj->ojk", weights[seed][:, removed].cpu().double().numpy(), coefficients
-                )
+                gain = np.einsum("ork,rj->ojk", weights[seed][:, removed].cpu().double().numpy(), coefficients)
                 weights[seed][:, kept] += torch.from_numpy(gain).to(weights)
         units.add_to_biases(torch.from_numpy(constants).float())
 

@@ -34,27 +34,21 @@ class Batches:
 
     def __iter__(self) -> Iterator[Split]:
         inputs, labels = self.split
-        for rows in (torch.randperm if self.shuffle else torch.arange)(len(labels)).split(self.size):  # type: ignore[operator]
+        for rows in (torch.randperm if self.shuffle else torch.arange)(len(labels)).split(self.size):
             yield inputs.index_select(0, rows), labels.index_select(0, rows)
 
 
 class InMemory(LightningDataModule):
     version = 1
 
-    def __init__(
-        self, train: Split, test: Split, batch_size: int, validation: float, standardise: bool
-    ) -> None:
+    def __init__(self, train: Split, test: Split, batch_size: int, validation: float, standardise: bool) -> None:
         super().__init__()
         self.batch_size = whole("batch_size", batch_size)
         splits = [*_hold_out(train, fraction("validation", validation), "validation"), test]
         if standardise:
             deviation, mean = torch.std_mean(splits[0][0], dim=0)
-            splits = [
-                ((inputs - mean) / deviation.where(deviation > 0, 1), labels) for inputs, labels in splits
-            ]
-        self.train, self.validation, self.test = (
-            (inputs.float(), labels.long()) for inputs, labels in splits
-        )
+            splits = [((inputs - mean) / deviation.where(deviation > 0, 1), labels) for inputs, labels in splits]
+        self.train, self.validation, self.test = ((inputs.float(), labels.long()) for inputs, labels in splits)
 
     def train_dataloader(self) -> Batches:
         return Batches(self.train, self.batch_size, shuffle=True)
@@ -91,9 +85,7 @@ class Thyroid(InMemory):
                 urllib.request.urlretrieve(_THYROID_URL + name, scratch / name)
             return scratch
 
-        train, test = map(
-            _read_thyroid, provide(data_folder(data_dir) / "thyroid", list(_THYROID_ROWS), download)
-        )
+        train, test = map(_read_thyroid, provide(data_folder(data_dir) / "thyroid", list(_THYROID_ROWS), download))
         super().__init__(train, test, batch_size, validation, standardise=True)
 
 
@@ -104,9 +96,7 @@ class Iris(InMemory):
         from sklearn.datasets import load_iris  # Slow to import.
 
         inputs, labels = map(torch.from_numpy, load_iris(return_X_y=True))
-        super().__init__(
-            *_hold_out((inputs, labels), 1 / 3, "test"), batch_size, validation, standardise=True
-        )
+        super().__init__(*_hold_out((inputs, labels), 1 / 3, "test"), batch_size, validation, standardise=True)
 
 
 def _hold_out(split: Split, share: float, purpose: str) -> tuple[Split, Split]:
@@ -129,13 +119,9 @@ def _read_thyroid(path: Path) -> Split:
     try:
         table = np.loadtxt(path, encoding="utf-8-sig", ndmin=2)
     except ValueError as error:
-        raise InputError(
-            f"{path} cannot be read: {str(error).split(';')[0].rstrip('.')}. {advice}"
-        ) from error
+        raise InputError(f"{path} cannot be read: {str(error).split(';')[0].rstrip('.')}. {advice}") from error
     if table.shape != (_THYROID_ROWS[path.name], 22):
         raise InputError(f"{path} has {len(table)} rows of {table.shape[1]} numbers. {advice}")
     if len(wrong := np.flatnonzero(~(np.isin(table[:, -1], (1, 2, 3)) & np.isfinite(table).all(axis=1)))):
-        raise InputError(
-            f"Row {wrong[0] + 1} of {path} has a missing value, or a class other than 1 to 3. {advice}"
-        )
+        raise InputError(f"Row {wrong[0] + 1} of {path} has a missing value, or a class other than 1 to 3. {advice}")
     return torch.from_numpy(table[:, :-1]), torch.from_numpy(table[:, -1]) - 1

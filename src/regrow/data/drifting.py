@@ -44,9 +44,7 @@ class FlippingBits(nn.Module):
 
         held = bits("slow bits", 1 if flip_one else periods, slow)
         if flip_one:
-            flips = nn.functional.one_hot(
-                random.integers(random.keys(seeds, "flips"), 0, periods, slow), slow
-            )
+            flips = nn.functional.one_hot(random.integers(random.keys(seeds, "flips"), 0, periods, slow), slow)
             held = torch.cat([held, flips[:, 1:]], dim=1).cumsum(dim=1) % 2
         incoming, bias = (2.0 * bits("target's units", units, inputs + 1) - 1).split([inputs, 1], dim=2)
         negatives = (inputs - incoming.sum(dim=2, keepdim=True) + bias) / 2
@@ -62,14 +60,9 @@ class FlippingBits(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
-        parts = [
-            self._within(period, start, stop)
-            for period in range(start // self.period, -(-stop // self.period))
-        ]
+        parts = [self._within(period, start, stop) for period in range(start // self.period, -(-stop // self.period))]
         return (
-            parts[0]
-            if len(parts) == 1
-            else (torch.cat([x for x, _ in parts], 1), torch.cat([y for _, y in parts], 1))
+            parts[0] if len(parts) == 1 else (torch.cat([x for x, _ in parts], 1), torch.cat([y for _, y in parts], 1))
         )
 
     def _within(self, period: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
@@ -107,12 +100,8 @@ class PermutedImages(nn.Module):
         task, first = divmod(start, count)
         if self._drawn_for != (task, device):
             self._order = random.permutation(random.keys(self.seeds, f"order of task {task}", device), count)
-            self._pixels = random.permutation(
-                random.keys(self.seeds, f"pixels of task {task}", device), pixels
-            )
+            self._pixels = random.permutation(random.keys(self.seeds, f"pixels of task {task}", device), pixels)
             self._drawn_for = task, device
         picks = self._order[:, first : first + stop - start]
         images = self.images.index_select(0, picks.flatten()).unflatten(0, picks.shape)
-        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels.take(
-            picks
-        )
+        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels.take(picks)

@@ -43,9 +43,7 @@ def load_digits(data_dir: str | None, dataset: str = "MNIST") -> Digits:
     digits = Digits(*(_read_idx(path, (28, 28) if "images" in path.name else ()) for path in paths))
     for images, labels, path in zip(digits[::2], digits[1::2], paths[1::2], strict=True):
         if len(images) != len(labels) or labels.max() > 9:
-            raise InputError(
-                f"{path} does not hold one digit for each image. Delete it to download it again."
-            )
+            raise InputError(f"{path} does not hold one digit for each image. Delete it to download it again.")
     return digits
 
 

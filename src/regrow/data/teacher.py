@@ -38,9 +38,7 @@ class Teacher(nn.Module):
         if kind != "raw":
             offset.zero_()
         if kind == "standardised":
-            deviations = [
-                self._deviations(seed, weights) for seed, weights in zip(seeds, incoming, strict=True)
-            ]
+            deviations = [self._deviations(seed, weights) for seed, weights in zip(seeds, incoming, strict=True)]
             outgoing /= torch.stack(deviations)
         self.register_buffer("keys", random.keys(seeds, "stream"), persistent=False)
         for name, value in {"incoming": incoming, "outgoing": outgoing, "offset": offset}.items():
@@ -53,9 +51,7 @@ class Teacher(nn.Module):
         return x, features.teach(x, self.incoming, self.outgoing).add_(self.offset)
 
     def _deviations(self, seed: int, incoming: Tensor) -> Tensor:
-        x = random.uniform(
-            random.keys([seed], "calibration"), 0, _CALIBRATION_EXAMPLES * self.inputs, self.limit
-        )
+        x = random.uniform(random.keys([seed], "calibration"), 0, _CALIBRATION_EXAMPLES * self.inputs, self.limit)
         columns = x.view(self.inputs, -1).double().numpy()
         variances = [
             np.square(scipy.special.expit(part.double().numpy() @ columns) - 0.5).mean(axis=1)

@@ -78,9 +78,7 @@ class RandomPairs(Estimator):
     Every `every` steps it keeps the pairs with |r| >= threshold, and fills up with other pairs at r = 0.
     """
 
-    def __init__(
-        self, pairs: int = 25, every: int = 5000, decay: float = 0.999, threshold: float = 0.85
-    ) -> None:
+    def __init__(self, pairs: int = 25, every: int = 5000, decay: float = 0.999, threshold: float = 0.85) -> None:
         super().__init__(decay, threshold)
         self.pairs, self.every = whole("pairs", pairs), whole("every", every)
 
@@ -91,9 +89,7 @@ class RandomPairs(Estimator):
                 f"{units.name}. Lower estimator.pairs, or use estimator=ideal."
             )
         if total > random.LARGEST_BOUND:
-            raise InputError(
-                f"Pairs can be drawn among at most 65,536 features, not {units.count:,}. Use fewer."
-            )
+            raise InputError(f"Pairs can be drawn among at most 65,536 features, not {units.count:,}. Use fewer.")
 
     def initial(self, units: Units, device: torch.device) -> State:
         pairs = self._draw(units, 0, device)
@@ -107,9 +103,7 @@ class RandomPairs(Estimator):
         return torch.cat([seeds[:, None], state["pairs"][seeds, slots]], dim=1)
 
     def forget(self, state: State, chosen: Tensor) -> None:
-        state["r"].masked_fill_(
-            chosen.gather(1, state["pairs"].flatten(1)).view_as(state["pairs"]).any(dim=2), 0
-        )
+        state["r"].masked_fill_(chosen.gather(1, state["pairs"].flatten(1)).view_as(state["pairs"]).any(dim=2), 0)
 
     def next_event(self, step: int) -> int:
         return (step // self.every + 1) * self.every
@@ -133,9 +127,7 @@ class RandomPairs(Estimator):
         numbers = numbers.gather(1, random.permutation(keys, self.pairs))
         # Around a circle, pair q joins feature q % d to the one q // d + 1 places on.
         first = numbers % units.count
-        return (
-            torch.stack([first, (first + numbers // units.count + 1) % units.count], dim=2).sort(dim=2).values
-        )
+        return torch.stack([first, (first + numbers // units.count + 1) % units.count], dim=2).sort(dim=2).values
 
 
 def _pair_count(features: int) -> int:

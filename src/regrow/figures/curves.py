@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from regrow.figures import style
 from regrow.results.statistics import estimate
@@ -13,9 +12,7 @@ from regrow.results.sweep import Arm
 from regrow.results.text import runs_of
 
 
-def curves(
-    arms: Mapping[str, Arm], metrics: Sequence[str], title: str, points: int = 200, log: bool = False
-) -> Figure:
+def curves(arms: Mapping[str, Arm], metrics: Sequence[str], title: str, points: int = 200, log: bool = False) -> Figure:
     figure, axes = style.panels(len(metrics), title)
     for panel, metric in zip(axes, metrics, strict=True):
         draw(panel, arms, metric, points)
@@ -48,14 +45,12 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
     if settled and max(settled) > 0 and any(arm.diverged for arm in arms.values()):
         panel.set_ylim(0, 1.05 * max(settled))
     panel.set(xlabel="step", ylabel=style.AXIS_LABELS.get(metric, metric.replace("_", " ")), xlim=(0, None))
-    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panel.xaxis.set_major_formatter(style.COUNTS)
     _sparsity_axis(panel, list(arms.values()))
 
 
 def annotated(label: str, arm: Arm) -> str:
-    notes = [
-        f"seeds {runs_of(seeds)} {name}" for name in ("diverged", "missing") if (seeds := getattr(arm, name))
-    ]
+    notes = [f"seeds {runs_of(seeds)} {name}" for name in ("diverged", "missing") if (seeds := getattr(arm, name))]
     return f"{label} ({'; '.join(notes)})" if notes else label
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter
 
 # Paul Tol's muted and Okabe and Ito's palettes, both made for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
@@ -33,7 +34,9 @@ METHOD_COLOURS = {
 }
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 4)))
 
+COUNTS = FuncFormatter(lambda value, _: EngFormatter(sep="")(value))
 AXIS_LABELS = {
+    "width_1": "hidden units",
     "rmse": "RMSE",
     "mae": "mean absolute error",
     "mse": "mean squared error",
@@ -58,9 +61,7 @@ def lines(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
             for label, method in zip(labels, methods, strict=True)
         }
     ramp = colormaps["viridis"]
-    return {
-        label: {"color": ramp(0.9 * place / max(1, len(labels) - 1))} for place, label in enumerate(labels)
-    }
+    return {label: {"color": ramp(0.9 * place / max(1, len(labels) - 1))} for place, label in enumerate(labels)}
 
 
 def panels(count: int, title: str, columns: int = 2) -> tuple[Figure, list[Axes]]:
@@ -76,9 +77,7 @@ def panels(count: int, title: str, columns: int = 2) -> tuple[Figure, list[Axes]
 
 def legend(figure: Figure) -> None:
     entries = {
-        label: handle
-        for panel in figure.axes
-        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+        label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     if entries:
         fits = max(1, int(figure.get_figwidth() * 12 / (8 + max(map(len, entries)))))

@@ -17,14 +17,8 @@ def summarise(sweep: Sweep, folder: Path, formats: tuple[str, ...] = ("png",)) -
         print(f"\n{render(task, part)}")
         shown = set(part.table().sort_values("mean").method[:_MOST_CURVES])
         arms = {label: arm for label, arm in part.arms.items() if label in shown}
-        title = (
-            task
-            if len(arms) == len(part.arms)
-            else f"{task}: the best {len(arms)} of {len(part.arms)} settings"
-        )
-        if troubled := sum(
-            bool(arm.diverged or arm.missing) for label, arm in part.arms.items() if label not in shown
-        ):
+        title = task if len(arms) == len(part.arms) else f"{task}: the best {len(arms)} of {len(part.arms)} settings"
+        if troubled := sum(bool(arm.diverged or arm.missing) for label, arm in part.arms.items() if label not in shown):
             title += f" ({troubled} others have diverged or missing seeds)"
         figure = curves(arms, next(iter(arms.values())).config["score"]["plot"], title)
         print(f"Plot: {style.save(figure, folder / slug(task), formats)}")

@@ -22,9 +22,7 @@ class Generator:
     def observe(self, state: State, units: Units) -> None:
         """Notes in `state` what `generate` will need from the latest window."""
 
-    def generate(
-        self, state: State, units: Units, offered: Tensor, most: int, keys: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def generate(self, state: State, units: Units, offered: Tensor, most: int, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Which of the `offered` units [S, d] to replace, and a row of incoming weights for each, in that order.
 
         No seed offers more than `most`.
@@ -48,21 +46,15 @@ class Screened(Generator):
 
     def prepare(self, units: Units, most: int) -> None:
         if self.candidates < most:
-            raise InputError(
-                f"candidates={self.candidates} is fewer than the {most} units of an event. Raise it."
-            )
+            raise InputError(f"candidates={self.candidates} is fewer than the {most} units of an event. Raise it.")
         units.keep_examples()
 
     def observe(self, state: State, units: Units) -> None:
         for name, new in units.examples().items():
             earlier = [state[name]] if name in state and new.shape[1] < self.examples else []
-            state[name] = torch.cat([*earlier, new[:, -self.examples :]], dim=1)[
-                :, -self.examples :
-            ].contiguous()
+            state[name] = torch.cat([*earlier, new[:, -self.examples :]], dim=1)[:, -self.examples :].contiguous()
 
-    def generate(
-        self, state: State, units: Units, offered: Tensor, most: int, keys: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def generate(self, state: State, units: Units, offered: Tensor, most: int, keys: Tensor) -> tuple[Tensor, Tensor]:
         if not state or state["targets"].shape[1] < 2:
             return super().generate(state, units, offered, most, keys)
         candidates = units.draw(keys, max(most, self.candidates))

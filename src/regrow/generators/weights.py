@@ -27,9 +27,7 @@ class RandomGrowth(Growth):
     """As in SET (Mocanu et al., 2018)."""
 
     def promise(self, view: View, gradient: Tensor | None) -> Tensor:
-        return random.uniform(
-            random.keys(view.seeds, f"growth at {view.stop}", view.device), 0, view.mask.shape[1]
-        )
+        return random.uniform(random.keys(view.seeds, f"growth at {view.stop}", view.device), 0, view.mask.shape[1])
 
 
 class GradientGrowth(Growth):

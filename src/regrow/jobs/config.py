@@ -44,9 +44,7 @@ def resolve(composed: DictConfig) -> Config:
     config["callbacks"] = _in_use(config)
     for key, value in config["schedule"].items():
         if key != "_name_" and config["callbacks"].get("pruner", {key: value}).get(key, ...) != value:
-            raise InputError(
-                f"task={config['task'].get('_name_')} cannot use schedule.{key}. Use its own schedule."
-            )
+            raise InputError(f"task={config['task'].get('_name_')} cannot use schedule.{key}. Use its own schedule.")
     return config
 
 
@@ -63,13 +61,9 @@ def build(key: str, node: Config, **arguments: Any) -> Any:
     except (InstantiationException, InputError, TypeError) as error:
         cause = error.__cause__ if isinstance(error, InstantiationException) and error.__cause__ else error
         if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(cause)):
-            raise InputError(
-                f"Unknown key {key}.{unknown[1]}. Remove it; `--cfg job` lists the keys."
-            ) from error
+            raise InputError(f"Unknown key {key}.{unknown[1]}. Remove it; `--cfg job` lists the keys.") from error
         if isinstance(cause, ImportError):
-            raise InputError(
-                f"{key}: {str(cause).splitlines()[0]} Check its _target_ and PYTHONPATH."
-            ) from error
+            raise InputError(f"{key}: {str(cause).splitlines()[0]} Check its _target_ and PYTHONPATH.") from error
         if isinstance(cause, InputError) or "required positional argument" in str(cause):
             raise InputError(f"{key}: {cause}") from error
         raise
@@ -86,12 +80,8 @@ def _in_use(config: Config) -> Config:
     chosen = {group for group in METHOD_GROUPS if "_target_" in config[group]}
     for group in METHOD_GROUPS:
         if group not in chosen and (extra := config[group].keys() - {"_name_"}):
-            raise InputError(
-                f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}."
-            )
-    callbacks = {
-        key: node for key, node in config["callbacks"].items() if key in chosen or key not in METHOD_GROUPS
-    }
+            raise InputError(f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}.")
+    callbacks = {key: node for key, node in config["callbacks"].items() if key in chosen or key not in METHOD_GROUPS}
     wired = {*config["callbacks"], *config["callbacks"].get("pruner", ())}
     if unused := chosen - wired:
         group = min(unused)

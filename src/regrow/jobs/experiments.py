@@ -36,9 +36,7 @@ def expand(
     planned = []
     for arm, line in (arms or {"": ""}).items():
         words = [word for token in str(line).split() for word in _substitute(token, selected)]
-        overrides = {
-            override.get_key_element(): override for override in parser.parse_overrides([*words, *arguments])
-        }
+        overrides = {override.get_key_element(): override for override in parser.parse_overrides([*words, *arguments])}
         choices = [
             [(f"{key}={value}", True) for value in override.sweep_string_iterator()]
             if override.is_sweep_override()
@@ -46,9 +44,7 @@ def expand(
             for key, override in overrides.items()
         ]
         for job in itertools.product(*choices):
-            planned.append(
-                Planned(arm, tuple(text for text, _ in job), tuple(text for text, swept in job if swept))
-            )
+            planned.append(Planned(arm, tuple(text for text, _ in job), tuple(text for text, swept in job if swept)))
     return planned
 
 

@@ -84,7 +84,11 @@ def make_trainer(
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     progress = [Progress(label)] if settings.pop("enable_progress_bar", True) else []
     # Under SLURM, Lightning would take over the signals, and read the cluster's tasks as its own ranks.
-    ours = {"enable_model_summary": False, "enable_progress_bar": False, "plugins": [LightningEnvironment()]}
+    ours: dict[str, Any] = {
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+        "plugins": [LightningEnvironment()],
+    }
     try:
         with _quiet():
             return Trainer(

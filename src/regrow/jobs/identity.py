@@ -1,10 +1,8 @@
 """What makes one job another: its folder's name, and the provenance stored there."""
 
 import contextlib
-import hashlib
 import importlib.metadata
 import inspect
-import json
 import platform
 import subprocess
 from collections.abc import Iterator
@@ -15,21 +13,13 @@ import llvmlite.binding
 import torch
 from hydra.utils import get_object
 
-from regrow.folders import slug
+from regrow.folders import digest, slug
 from regrow.jobs.config import METHOD_GROUPS, Config, without
 from regrow.results.store import PATHS
 
 
-def digest(description: Any) -> str:
-    """Numbers are compared by value: 0 and 0.0 are the same setting."""
-    numbers_as_floats = json.loads(json.dumps(description), parse_int=lambda text: _number(int(text)))
-    return hashlib.sha256(json.dumps(numbers_as_floats, sort_keys=True).encode()).hexdigest()[:12]
-
-
 def folder_name(config: Config, methods: dict[str, Any], data: str) -> str:
-    decisive = {
-        key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")
-    }
+    decisive = {key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")}
     decisive = without(decisive, (*PATHS, "enable_progress_bar"))
     names = [config[group].get("_name_", "custom") for group in ("task", "pruner", "estimator")]
     return f"{slug('-'.join(name for name in names if name != 'none'))}-{digest([decisive, methods, data])}"
@@ -69,16 +59,10 @@ def _versions(node: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
 _KNOWN_PACKAGES = ("regrow", "torch", "lightning", "builtins", "abc", "typing")
 
 
-def _number(value: int) -> int | float:
-    return float(value) if float(value) == value else value
-
-
 def _commit() -> str | None:
     checkout = Path(__file__).parents[3]
     if (checkout / ".git").exists():
         with contextlib.suppress(OSError, subprocess.CalledProcessError):
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.run(
-                command, cwd=checkout, capture_output=True, text=True, check=True
-            ).stdout.strip()
+            return subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True).stdout.strip()
     return None

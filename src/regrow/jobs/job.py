@@ -43,9 +43,7 @@ class Job:
         with use_kernels(config["kernels"]):
             self._first_task: Task | None = self._task(self._groups[0])
         self._methods, self._data = identity.method_versions(config), self._first_task.fingerprint
-        self.result = Result(
-            Path(config["results_dir"]) / identity.folder_name(config, self._methods, self._data)
-        )
+        self.result = Result(Path(config["results_dir"]) / identity.folder_name(config, self._methods, self._data))
         if config["score"]["metric"] not in self._first_task.metrics:
             raise InputError(f"score.metric must be one of {', '.join(self._first_task.metrics)}.")
 
@@ -93,9 +91,7 @@ class Job:
             )
             self.result.describe(self.config, provenance | dict(spent))
             rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
-            self.result.finish(
-                _frame(first, [seed for seeds in self._groups for seed in seeds], values), rows
-            )
+            self.result.finish(_frame(first, [seed for seeds in self._groups for seed in seeds], values), rows)
 
     def _fit(self, seeds: list[int], run: Any) -> tuple[History, dict[str, Any], torch.Tensor]:
         alone = len(self._groups) == 1

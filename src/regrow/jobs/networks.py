@@ -11,10 +11,9 @@ from lightning import Trainer
 from torch import Tensor
 
 from regrow.errors import InputError
-from regrow.folders import replacing, writable
+from regrow.folders import digest, replacing, writable
 from regrow.jobs.config import results_folder
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
-from regrow.jobs.identity import digest
 from regrow.jobs.progress import Progress
 from regrow.ops.backend import has_kernel
 from regrow.results.store import FORMAT
@@ -34,9 +33,7 @@ class NetworkCache:
                 with replacing(folder / f"seed-{seed}.pt") as path:
                     torch.save({"format": FORMAT, "sizes": task.sizes, "weights": weights.clone()}, path)
 
-    def fetch(
-        self, training: Callable[[Sequence[int]], MnistTrain], seeds: Sequence[int], like: Trainer
-    ) -> Tensor:
+    def fetch(self, training: Callable[[Sequence[int]], MnistTrain], seeds: Sequence[int], like: Trainer) -> Tensor:
         """[S, W] weights. Missing networks are trained on the device of `like`, while other jobs wait for them."""
         device = like.strategy.root_device
         folder = self._folder(training(seeds[:1]), device)

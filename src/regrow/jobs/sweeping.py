@@ -55,19 +55,17 @@ class _Sweep:
         params: Mapping[str, str] | None = None,
         select: bool = False,
         use_own_searches: bool = False,
+        manifest: str | None = None,
     ) -> None:
         self.context, self.function, self.config, self.select = context, function, config, select
         self.results = writable(results_folder(config.results_dir))
         self.experiment = config.hydra.runtime.choices.get("experiment")
-        self.name = (
-            f"{slug(self.experiment or 'sweep')}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        )
+        self.name = f"{slug(self.experiment or 'sweep')}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.folder = self.results / "sweeps" / self.name
+        self.manifest = Path(manifest) if manifest else self.folder / "jobs.json"
         arguments = [*(f"{key}={value}" for key, value in (params or {}).items()), *arguments]
         parser = OverridesParser.create(config_loader=context.config_loader)
-        self.jobs = expand(
-            arms or {}, arguments, self.results / "selected" if use_own_searches else None, parser
-        )
+        self.jobs = expand(arms or {}, arguments, self.results / "selected" if use_own_searches else None, parser)
         self.failures: dict[Path, str] = {}
 
     def run(self) -> None:
@@ -144,19 +142,15 @@ class _Sweep:
         named = Sweep(pooled) if self.jobs[0].arm else Sweep.of(Result(folder) for _, folder in finished)
         summarise(named, self.folder)
         if not self.failures:
-            manifest = {
-                label: [result.folder.name for result in arm.results] for label, arm in named.arms.items()
-            }
-            (self.folder / "jobs.json").write_text(json.dumps(manifest, indent=2) + "\n")
+            manifest = {label: [result.folder.name for result in arm.results] for label, arm in named.arms.items()}
+            self.manifest.write_text(json.dumps(manifest, indent=2) + "\n")
             if self.select:
                 self._select(named.table())
 
     def _select(self, table: Any) -> None:
         selected = dict(label.partition(" ")[::2] for label in table.method[table.best])
         if lost := {job.arm for job in self.jobs} - selected.keys():
-            raise InputError(
-                f"Every setting of {min(lost)} has a seed that diverged. Search over smaller step sizes."
-            )
+            raise InputError(f"Every setting of {min(lost)} has a seed that diverged. Search over smaller step sizes.")
         path = writable(self.results / "selected") / f"{slug(self.experiment or 'sweep')}.yaml"
         OmegaConf.save(OmegaConf.create(selected), path)
         print(f"Selected, in {path}:\n{OmegaConf.to_yaml(selected)}")

@@ -106,8 +106,6 @@ class Tracker(Callback):
             band, entry = estimate(row), {"diverged_seeds": int(np.isinf(row[0]).sum())}
             for suffix, numbers in ("", band.mean), ("_low", band.low), ("_high", band.high):
                 entry |= {
-                    name + suffix: n
-                    for name, n in zip(metrics, numbers.tolist(), strict=True)
-                    if not np.isnan(n)
+                    name + suffix: n for name, n in zip(metrics, numbers.tolist(), strict=True) if not np.isnan(n)
                 }
             self.run.log({"step": step} | {self.prefix + key: value for key, value in entry.items()})

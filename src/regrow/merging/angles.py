@@ -52,9 +52,7 @@ class _ByAngle(Merger):
         limit = limit if self.angle is None else limit._replace(error=math.inf)
         keepers, factors = np.arange(len(live)), np.ones(len(live))
         if len(live) > limit.fewest:
-            keepers, factors = self._merge(
-                gram, products, abs(cosines) if self.opposite else cosines, widest, limit
-            )
+            keepers, factors = self._merge(gram, products, abs(cosines) if self.opposite else cosines, widest, limit)
         stays = keepers == np.arange(len(live))
         coefficients = np.zeros((len(layer) - stays.sum(), stays.sum()))
         coefficients[np.arange((~stays).sum()), (stays.cumsum() - 1)[keepers[~stays]]] = factors[~stays]

@@ -37,9 +37,7 @@ class Hidden:
         return float(np.vdot(self.products, self.covariance))
 
     def moments(self, centred: bool) -> Floats:
-        return (
-            self.covariance if centred and self.has_bias else self.covariance + np.outer(self.mean, self.mean)
-        )
+        return self.covariance if centred and self.has_bias else self.covariance + np.outer(self.mean, self.mean)
 
 
 class Plan(NamedTuple):
@@ -97,18 +95,14 @@ class Merger(ABC):
 
     def check(self, names: Sequence[str]) -> None:
         if self.widths and len(self.widths) != len(names):
-            raise InputError(
-                f"widths has {len(self.widths)} entries. Give one for each of: {', '.join(names)}."
-            )
+            raise InputError(f"widths has {len(self.widths)} entries. Give one for each of: {', '.join(names)}.")
 
     def limit(self, layer: Hidden, place: int, first_width: int) -> Limit:
         if self.widths:
             return Limit(math.inf, min(self.widths[place], len(layer)), True)
         error = self.budget * layer.scale if self.epsilon is None else self.epsilon * len(layer)
         fewest = max(2 if self.keep else 1, math.ceil(self.keep * first_width - 1e-9))
-        return Limit(
-            error + 1e-12 * layer.scale, min(fewest, len(layer)), False
-        )  # Exact merges are always free.
+        return Limit(error + 1e-12 * layer.scale, min(fewest, len(layer)), False)  # Exact merges are always free.
 
     @abstractmethod
     def plan(self, layer: Hidden, limit: Limit) -> Plan: ...

@@ -36,9 +36,7 @@ class Merged(NamedTuple):
 def call_on_inputs(model: nn.Module, batch: Any) -> object:
     """A batch is the inputs, or a sequence that starts with them."""
     if isinstance(batch, Mapping):
-        raise InputError(
-            "A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x'])."
-        )
+        raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
     return model(batch[0] if isinstance(batch, Sequence) else batch)
 
 
@@ -81,7 +79,7 @@ def measure(
     """Each layer's mean and covariance, in evaluation mode."""
     moments = {coupling.name: Moments() for coupling in coupled}
     handles = [
-        coupling.consumers[0].register_forward_pre_hook(lambda _, inputs, own=own: own.add(inputs[0]))  # type: ignore[misc]
+        coupling.consumers[0].register_forward_pre_hook(lambda _, inputs, own=own: own.add(inputs[0]))
         for coupling, own in zip(coupled, moments.values(), strict=True)
     ]
     try:
@@ -113,9 +111,7 @@ def merge(
         if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
             reports.append(Merged(coupling.name, len(layer), len(layer), np.nan, np.nan))
             continue
-        plan = merger.plan(
-            layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer)))
-        )
+        plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer))))
         gain, shift, error = plan.changes(layer)
         if len(plan.removed):
             keep_units(coupling, torch.from_numpy(plan.kept), optimizers)
@@ -126,8 +122,6 @@ def merge(
                 if consumer.bias is not None:
                     consumer.bias += own_shift.to(consumer.bias)
         reports.append(
-            Merged(
-                coupling.name, len(layer), len(plan.kept), error / len(layer), error and error / layer.scale
-            )
+            Merged(coupling.name, len(layer), len(plan.kept), error / len(layer), error and error / layer.scale)
         )
     return reports[::-1]

@@ -28,9 +28,7 @@ class Moments:
         self._sum += rows.sum(dim=0)
         with torch.autocast(rows.device.type, enabled=False):
             for first in range(0, rows.shape[1], 256):  # The upper triangle is enough.
-                self._products[first : first + 256, first:] += (
-                    rows[:, first : first + 256].T @ rows[:, first:]
-                )
+                self._products[first : first + 256, first:] += rows[:, first : first + 256].T @ rows[:, first:]
 
     def statistics(self, distributed: bool = False) -> tuple[Floats, Floats]:
         """The mean and the covariance, over all processes if `distributed`."""
@@ -41,8 +39,6 @@ class Moments:
             torch.distributed.all_reduce(records)
             share = self.records / records
             torch.distributed.all_reduce(pooled := share * mean)
-            torch.distributed.all_reduce(
-                covariance := share * (covariance + (mean - pooled).outer(mean - pooled))
-            )
+            torch.distributed.all_reduce(covariance := share * (covariance + (mean - pooled).outer(mean - pooled)))
             mean = pooled
         return mean.cpu().numpy().astype(np.float64), covariance.cpu().numpy().astype(np.float64)

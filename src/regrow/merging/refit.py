@@ -34,7 +34,5 @@ class WeightNorm(Merger):
     def plan(self, layer: Hidden, limit: Limit) -> Plan:
         if not limit.forced:
             raise InputError("WeightNorm has no budget. Give it widths.")
-        removed, kept = np.split(
-            layer.products.diagonal().argsort(kind="stable"), [len(layer) - limit.fewest]
-        )
+        removed, kept = np.split(layer.products.diagonal().argsort(kind="stable"), [len(layer) - limit.fewest])
         return Plan(np.sort(kept), removed, np.zeros((len(removed), len(kept))), centred=False)

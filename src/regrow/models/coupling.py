@@ -67,9 +67,7 @@ def couplings(model: nn.Module, selection: Selection, kinds: Any, verb: str) -> 
         if isinstance(outcome, Coupling):
             usable.append(outcome)
         elif outcome.hidden or (selection is not None and not isinstance(selection, type)):
-            raise InputError(
-                f"The units of {name} cannot be {verb}: {outcome.reason}. Leave it out of `layers`."
-            )
+            raise InputError(f"The units of {name} cannot be {verb}: {outcome.reason}. Leave it out of `layers`.")
     if not usable:
         reasons = "".join(f" {name}: {found[layer].reason}." for name, layer in layers.items())  # type: ignore[union-attr]
         raise InputError(f"{type(model).__name__} has no hidden layer whose units can be {verb}.{reasons}")
@@ -79,9 +77,7 @@ def couplings(model: nn.Module, selection: Selection, kinds: Any, verb: str) -> 
 def survey(model: nn.Module) -> dict[nn.Module, Coupling | _Obstacle]:
     names = {module: name for name, module in reversed(named_modules(model).items())}
     unseen = _Obstacle("no forward method that torch.fx can trace leads from it to another layer", False)
-    found: dict[nn.Module, Coupling | _Obstacle] = {
-        module: unseen for module in names if isinstance(module, Layer)
-    }
+    found: dict[nn.Module, Coupling | _Obstacle] = {module: unseen for module in names if isinstance(module, Layer)}
     _trace(model, names, found)
     for module in names:
         if isinstance(module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):  # Opaque to torch.fx.
@@ -104,9 +100,7 @@ class _Tracer(fx.Tracer):
         return super().call_module(module, module.forward, args, kwargs)  # Hooks must not see proxies.
 
 
-def _trace(
-    module: nn.Module, names: dict[nn.Module, str], found: dict[nn.Module, Coupling | _Obstacle]
-) -> None:
+def _trace(module: nn.Module, names: dict[nn.Module, str], found: dict[nn.Module, Coupling | _Obstacle]) -> None:
     try:
         with torch.random.fork_rng(devices=[]):
             graph = _Tracer().trace(copy.copy(module))  # Tracing stores constants on the root.
@@ -116,9 +110,7 @@ def _trace(
         return
     called = {node: module.get_submodule(node.target) for node in graph.find_nodes(op="call_module")}
     uses = Counter(called.values())
-    uses.update(
-        module.get_submodule(node.target.rpartition(".")[0]) for node in graph.find_nodes(op="get_attr")
-    )
+    uses.update(module.get_submodule(node.target.rpartition(".")[0]) for node in graph.find_nodes(op="get_attr"))
     for node, layer in called.items():
         if isinstance(layer, Layer):
             found[layer] = _follow(node, Coupling(names[layer], layer), called, uses)
@@ -139,19 +131,13 @@ def _follow(
         is_flat, alone = flat[sources[0]], len(sources) == len(node.all_input_nodes)
         if name == "size" or (node.target is getattr and node.args[1] == "shape"):
             continue
-        if (
-            isinstance(module, Layer)
-            and isinstance(module, nn.Linear) == is_flat
-            and getattr(module, "groups", 1) == 1
-        ):
+        if isinstance(module, Layer) and isinstance(module, nn.Linear) == is_flat and getattr(module, "groups", 1) == 1:
             coupling.consumers.append(module)
             signals.append(sources[0])
         elif _has_unit_state(module) and len(next(iter(module.state_dict().values()))) == coupling.count:  # type: ignore[union-attr]
             coupling.per_unit.append(module)  # type: ignore[arg-type]
             flat[node] = is_flat
-        elif alone and (
-            _elementwise(module, name) or (not is_flat and "pool" in _kind(module, name).lower())
-        ):
+        elif alone and (_elementwise(module, name) or (not is_flat and "pool" in _kind(module, name).lower())):
             flat[node] = is_flat
         elif spatial and _flattens(node, module, name):
             flat[node] = True
@@ -170,6 +156,8 @@ def _follow(
 def _activate(path: dict[fx.Node, nn.Module | None], last: fx.Node, sums: Tensor) -> Tensor:
     """Retraces the path from a producer, without dropout, and with per-unit modules as a new unit finds them."""
     values: dict[fx.Node, Any] = {}
+    args: Any
+    kwargs: Any
     for node, module in path.items():
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__) if values else ((sums,), {})
         if not values or "dropout" in _kind(module, str(node.target)).lower():
@@ -179,9 +167,7 @@ def _activate(path: dict[fx.Node, nn.Module | None], last: fx.Node, sums: Tensor
         elif isinstance(module, nn.PReLU):
             values[node] = nn.functional.leaky_relu(args[0], module.init)
         else:
-            function: Any = module or (
-                getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
-            )
+            function: Any = module or (getattr(Tensor, node.target) if isinstance(node.target, str) else node.target)
             values[node] = function(*args, **kwargs)
     return values[last]
 
@@ -196,12 +182,9 @@ def _has_unit_state(module: nn.Module | None) -> bool:
 
 def _elementwise(module: nn.Module | None, name: str) -> bool:
     if module is not None:
-        activation = type(module).__module__ == nn.ReLU.__module__ and not isinstance(
-            module, _MIXING_ACTIVATIONS
-        )
-        return (activation and getattr(module, "num_parameters", 1) == 1) or isinstance(
-            module, _DropoutNd | nn.Identity
-        )
+        activation = type(module).__module__ == nn.ReLU.__module__ and not isinstance(module, _MIXING_ACTIVATIONS)
+        shared = not isinstance(module, nn.PReLU) or module.num_parameters == 1
+        return (activation and shared) or isinstance(module, _DropoutNd | nn.Identity)
     overloads = getattr(torch.ops.aten, name.rstrip("_"), None)
     tags = [getattr(overloads, overload).tags for overload in overloads.overloads()] if overloads else []
     return name in _UNTAGGED_ELEMENTWISE or any(torch.Tag.pointwise in each for each in tags)

@@ -51,8 +51,7 @@ def _remove_dead_units(model: nn.Module, coupled: list[Coupling], example: tuple
     removed = False
     for coupling in coupled:
         heard = [
-            by_unit(layer.weight, coupling.count).transpose(0, 1).flatten(1).any(1)
-            for layer in coupling.consumers
+            by_unit(layer.weight, coupling.count).transpose(0, 1).flatten(1).any(1) for layer in coupling.consumers
         ]
         alive = torch.stack(heard).any(dim=0)
         alive[0] |= ~alive.any()  # A layer needs one unit.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from torch import nn
+from torch import Tensor, nn
 
 from regrow.errors import InputError
 
@@ -19,7 +19,7 @@ class Weight:
     """A weight matrix, once, however many modules share it."""
 
     name: str
-    parameter: nn.Parameter
+    parameter: Tensor
     owners: list[nn.Module]
 
     @property
@@ -30,9 +30,7 @@ class Weight:
 def named_modules(model: nn.Module) -> dict[str, nn.Module]:
     """Under the names that they had before any `torch.compile`."""
     modules = model.named_modules(remove_duplicate=False)
-    return {
-        ".".join(part for part in name.split(".") if part != "_orig_mod"): module for name, module in modules
-    }
+    return {".".join(part for part in name.split(".") if part != "_orig_mod"): module for name, module in modules}
 
 
 def selected(model: nn.Module, selection: Selection, kinds: type | object) -> dict[str, nn.Module]:
@@ -48,11 +46,7 @@ def selected(model: nn.Module, selection: Selection, kinds: type | object) -> di
             for name, module in modules.items()
             if (fnmatchcase(name, selector) if isinstance(selector, str) else isinstance(module, selector))
         ]
-        found = {
-            name
-            for name in candidates
-            if any(not root or f"{name}.".startswith(f"{root}.") for root in roots)
-        }
+        found = {name for name in candidates if any(not root or f"{name}.".startswith(f"{root}.") for root in roots)}
         if not found:
             raise InputError(
                 f"layers: {getattr(selector, '__name__', selector)} matches no layer that this method can work on. "
@@ -75,9 +69,7 @@ def weights(model: nn.Module, modules: dict[str, nn.Module]) -> list[Weight]:
     found, holders = {}, owners(model)
     for name, module in modules.items():
         attention = isinstance(module, nn.MultiheadAttention)
-        for attribute in (
-            [f"{part}_proj_weight" for part in ("in", "q", "k", "v")] if attention else ["weight"]
-        ):
+        for attribute in [f"{part}_proj_weight" for part in ("in", "q", "k", "v")] if attention else ["weight"]:
             if (parameter := getattr(module, attribute)) is None:
                 continue
             if not isinstance(parameter, nn.Parameter) or nn.parameter.is_lazy(parameter):

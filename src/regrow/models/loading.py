@@ -19,13 +19,9 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     state = stored.get("state_dict", stored)
     if model is None:
         if "perceptron" not in stored:
-            raise InputError(
-                f"{path} does not describe its network. Pass one of any width: load(path, MyModel())."
-            )
+            raise InputError(f"{path} does not describe its network. Pass one of any width: load(path, MyModel()).")
         model = perceptron(**stored["perceptron"])
-        state = {
-            key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")
-        }
+        state = {key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")}
     resize_like(model, state)
     model.load_state_dict(state)
     return model.eval()

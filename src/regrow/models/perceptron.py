@@ -16,9 +16,7 @@ class DropConnect(nn.Linear):
     rate = 0.5
 
     def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(
-            input, nn.functional.dropout(self.weight, self.rate, self.training), self.bias
-        )
+        return nn.functional.linear(input, nn.functional.dropout(self.weight, self.rate, self.training), self.bias)
 
 
 def perceptron(
@@ -43,4 +41,4 @@ def perceptron(
             layer.rate = drop_connect
         modules += [layer, *[nn.BatchNorm1d(outputs)] * flag("batch_norm", batch_norm)]
         modules += [_ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), nn.Dropout(dropout)]
-    return nn.Sequential(*modules, nn.Linear(*sizes[-2:]))
+    return nn.Sequential(*modules, nn.Linear(sizes[-2], sizes[-1]))

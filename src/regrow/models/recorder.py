@@ -129,19 +129,13 @@ class Recorder:
 
         def examples_first(tensor: Tensor) -> Tensor:
             return (
-                tensor.transpose(0, 1)
-                if sequence_first and tensor.dim() == 3
-                else tensor
-                if batched
-                else tensor[None]
+                tensor.transpose(0, 1) if sequence_first and tensor.dim() == 3 else tensor if batched else tensor[None]
             )
 
         def keep(gradient: Tensor) -> None:
             call.gradient = examples_first(gradient.detach())
 
-        self.calls[place].append(
-            call := Call(layer, examples_first(arguments[0].detach()), output.requires_grad)
-        )
+        self.calls[place].append(call := Call(layer, examples_first(arguments[0].detach()), output.requires_grad))
         if output.requires_grad:
             # The hook of a view is lost if an activation then works on it in place.
             output = output if output._base is None else output.clone()
@@ -154,9 +148,7 @@ class Recorder:
         elif self._listening and self._running is None and torch.is_grad_enabled():
             self._running, device = network, self.weights[0].parameter.device
             buffers = [(buffer, buffer.clone()) for buffer in network.buffers()]
-            autocast = (
-                torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
-            )
+            autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
             self._passes.append(_Pass(network, arguments, keywords, buffers, _random_state(device), autocast))
 
     def _leave(self, network: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
@@ -167,9 +159,7 @@ class Recorder:
     @contextmanager
     def _as_then(self, recorded: _Pass) -> Iterator[None]:
         device, now = self.weights[0].parameter.device, [buffer.clone() for buffer, _ in recorded.buffers]
-        autocast = torch.autocast(
-            device.type, recorded.autocast, recorded.autocast is not None, cache_enabled=False
-        )
+        autocast = torch.autocast(device.type, recorded.autocast, recorded.autocast is not None, cache_enabled=False)
         try:
             with forked_rng(device), autocast:
                 for buffer, then in recorded.buffers:

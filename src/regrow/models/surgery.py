@@ -45,9 +45,7 @@ def keep_units(coupling: Coupling, kept: Tensor, optimizers: Sequence[Optimizer]
 def resize_like(model: nn.Module, state_dict: Mapping[str, Tensor], prefix: str = "", *_: object) -> None:
     """Gives layers the shapes that they have in `state_dict`, which is to be loaded next."""
     for path, module in model.named_modules(prefix=prefix.rstrip(".")):
-        for name, tensor in (
-            unit_tensors(module).items() if isinstance(module, Layer | _NormBase | nn.PReLU) else ()
-        ):
+        for name, tensor in unit_tensors(module).items() if isinstance(module, Layer | _NormBase | nn.PReLU) else ():
             stored = state_dict.get(f"{path}.{name}".lstrip("."), tensor)
             if stored.shape != tensor.shape:
                 _put(module, name, tensor.new_zeros(stored.shape))
@@ -63,9 +61,7 @@ def _select(module: nn.Module, name: str, dim: int, index: Tensor, optimizers: S
         if old in optimizer.state:
             optimizer.state[new] = {
                 key: value.index_select(dim, index)
-                if isinstance(value, Tensor)
-                and value.dim() == old.dim()
-                and value.shape[dim] == old.shape[dim]
+                if isinstance(value, Tensor) and value.dim() == old.dim() and value.shape[dim] == old.shape[dim]
                 else value
                 for key, value in optimizer.state.pop(old).items()
             }
@@ -76,7 +72,7 @@ def _put(module: nn.Module, name: str, value: Tensor) -> Tensor:
     setattr(module, name, nn.Parameter(value, old.requires_grad) if isinstance(old, nn.Parameter) else value)
     if isinstance(module, nn.Linear):
         module.out_features, module.in_features = module.weight.shape
-    elif isinstance(module, Layer):
+    elif isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d):
         module.out_channels, module.in_channels = len(module.weight), module.weight.shape[1] * module.groups
     else:
         setattr(module, "num_parameters" if isinstance(module, nn.PReLU) else "num_features", len(value))

@@ -19,9 +19,7 @@ __all__ = ["Descent", "learn", "normalise", "pad", "padded_width", "respond", "t
 
 
 def pad(values: Tensor) -> Tensor:
-    return torch.nn.functional.pad(
-        values, (0, padded_width(values.shape[-1]) - values.shape[-1])
-    ).contiguous()
+    return torch.nn.functional.pad(values, (0, padded_width(values.shape[-1]) - values.shape[-1])).contiguous()
 
 
 def respond(x: Tensor, incoming: Tensor) -> Tensor:
@@ -30,9 +28,7 @@ def respond(x: Tensor, incoming: Tensor) -> Tensor:
         return (x @ incoming).sigmoid() - 0.5
     padded = pad(incoming)
     h, ones = x.new_empty((*x.shape[:2], padded.shape[2])), torch.ones_like(padded[:, 0])
-    features.normalise(
-        h, x, padded, 0.5 * ones, ones, 1.0, 0.0
-    )  # With decay 1 the statistics stay as they are.
+    features.normalise(h, x, padded, 0.5 * ones, ones, 1.0, 0.0)  # With decay 1 the statistics stay as they are.
     return h[..., : incoming.shape[2]]
 
 
@@ -43,9 +39,7 @@ def teach(x: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
         features.teach(out, x, incoming, outgoing)
         return out
     parts = x.split(8 * BLOCK, dim=1)
-    return torch.cat([((part @ incoming.mT).sigmoid() - 0.5) @ outgoing[..., None] for part in parts], dim=1)[
-        ..., 0
-    ]
+    return torch.cat([((part @ incoming.mT).sigmoid() - 0.5) @ outgoing[..., None] for part in parts], dim=1)[..., 0]
 
 
 def normalise(
@@ -64,9 +58,7 @@ def normalise(
         h, kept = (inputs @ incoming).sigmoid() - 0.5, decays[: inputs.shape[1]]
         mu = kept * (mean[:, None] - 0.5 + ((1 - decay) * h / kept).cumsum(1))
         unfloored = ((1 - decay) * (h - mu).square() / kept).cumsum(1)
-        var = kept * (
-            unfloored + torch.maximum(variance[:, None], (floor / kept - unfloored).cummax(1).values)
-        )
+        var = kept * (unfloored + torch.maximum(variance[:, None], (floor / kept - unfloored).cummax(1).values))
         out.copy_((h - mu) / var.sqrt())
         mean.copy_(mu[:, -1] + 0.5)
         variance.copy_(var[:, -1])
@@ -96,9 +88,7 @@ class Descent:
         if has_kernel(self.z):
             return self._replay(self.z.new_empty((len(self.z), 0)), scales, decay)
         example_weights = scales * step_weights(decay, self.z.shape[1], self.z.device)
-        return (example_weights[:, None] @ (self.weights() * self.z).abs())[:, 0].to(
-            trace_dtype(self.z.device)
-        )
+        return (example_weights[:, None] @ (self.weights() * self.z).abs())[:, 0].to(trace_dtype(self.z.device))
 
     def _replay(self, path: Tensor, scales: Tensor, decay: float) -> Tensor:
         out = torch.empty_like(self.initial, dtype=torch.float64)
@@ -113,14 +103,10 @@ def learn(weights: Tensor, z: Tensor, y: Tensor, lr: float, l2: float) -> Descen
         features.learn(descent.errors, z, y, weights, lr, descent.shrink)
         return descent
     kept, carried = carry(1 - descent.shrink, z)
-    for errors, block, targets in zip(
-        *(part.split(BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True
-    ):
+    for errors, block, targets in zip(*(part.split(BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True):
         count = block.shape[1]
         coupling = lr * carried[:count, :count] * (block @ block.mT)
         residual = targets[..., None] - kept[:count, None] * (block @ weights[..., None])
-        errors.copy_(
-            torch.linalg.solve_triangular(coupling, residual, upper=False, unitriangular=True)[..., 0]
-        )
+        errors.copy_(torch.linalg.solve_triangular(coupling, residual, upper=False, unitriangular=True)[..., 0])
         weights.copy_(kept[count] * weights + lr * ((carried[count, :count] * errors)[:, None] @ block)[:, 0])
     return descent

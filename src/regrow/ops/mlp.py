@@ -82,17 +82,13 @@ def predict(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor) -> Ten
 
 
 def predict_all(weights: Tensor, sizes: Sizes, data: Examples) -> Tensor:
-    return predict(
-        weights, sizes, data, torch.arange(len(data), device=weights.device).expand(len(weights), -1)
-    )
+    return predict(weights, sizes, data, torch.arange(len(data), device=weights.device).expand(len(weights), -1))
 
 
 def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: int, lr: float) -> None:
     """Plain SGD on the mean squared error of consecutive batches, in place."""
     if has_kernel(weights):
-        training.train(
-            weights, tiles.plan(sizes), data.rows.view(-1), picks.contiguous(), data.labels, batch, lr
-        )
+        training.train(weights, tiles.plan(sizes), data.rows.view(-1), picks.contiguous(), data.labels, batch, lr)
         return
     layers = matrices(weights, shapes(sizes))
     for part in picks.split(batch, dim=1):

@@ -67,9 +67,7 @@ class Perceptron:
             return record
         layers = self.layers(parameters)
         record.outgoing[-1].zero_()
-        for t in range(
-            x.shape[1]
-        ):  # Every step depends on the last through the nonlinearity: there is no block form.
+        for t in range(x.shape[1]):  # Every step depends on the last through the nonlinearity: there is no block form.
             levels = [x[:, t]]
             for n, (weights, bias) in enumerate(layers):
                 record.sums[n][:, t] = sums = (weights @ levels[-1][..., None])[..., 0] + bias

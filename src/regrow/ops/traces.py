@@ -70,9 +70,7 @@ def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -
         return
     entries, order = chosen.flatten(1).long().sort(dim=1, stable=True)
     updates = torch.zeros_like(trace, dtype=torch.long).scatter_add_(1, entries, torch.ones_like(entries))
-    later_updates = (
-        updates.cumsum(1).gather(1, entries) - 1 - torch.arange(order.shape[1], device=order.device)
-    )
+    later_updates = updates.cumsum(1).gather(1, entries) - 1 - torch.arange(order.shape[1], device=order.device)
     increments = (1 - decay) * values.gather(1, order // chosen.shape[2]).to(trace.dtype)
     trace.mul_(decay ** updates.to(trace.dtype))
     trace.scatter_add_(1, entries, increments * decay ** later_updates.to(trace.dtype))

@@ -54,9 +54,7 @@ class Result:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that can change a seed's results, under the keys that set it on the command line."""
-        settings = dict(
-            flatten({key: value for key, value in self.config.items() if key not in _NOT_SETTINGS})
-        )
+        settings = dict(flatten({key: value for key, value in self.config.items() if key not in _NOT_SETTINGS}))
         settings.pop("trainer.enable_progress_bar", None)
         versions = {f"{key}.version": version for key, version in self.provenance["methods"].items()}
         return settings | versions | {"data.fingerprint": self.provenance["data"]}

@@ -1,5 +1,6 @@
 """Several jobs, grouped by the settings in which they differ."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,9 +45,7 @@ class Arm:
 
     @property
     def missing(self) -> list[int]:
-        return sorted(
-            {seed for result in self.results for seed in result.seeds} - set(self.metrics.seed.unique())
-        )
+        return sorted({seed for result in self.results for seed in result.seeds} - set(self.metrics.seed.unique()))
 
     def curves(self, metric: str) -> pd.DataFrame:
         """A row for each step at which `metric` was measured, and a column for each seed."""
@@ -55,11 +54,7 @@ class Arm:
     def between(self, metric: str, start: float, stop: float = 1.0) -> pd.Series:
         """Each seed's mean over a part of the run, given as shares of it. `start=1` gives the last row."""
         curves, end = self.curves(metric), self.metrics.step.max()
-        inside = (
-            (curves.index > round(start * end, 6)) & (curves.index <= round(stop * end, 6))
-            if len(curves)
-            else []
-        )
+        inside = (curves.index > round(start * end, 6)) & (curves.index <= round(stop * end, 6)) if len(curves) else []
         return (curves.tail(1) if start == 1 else curves[inside] if len(curves) else curves).mean()
 
     def scores(self) -> pd.Series:
@@ -88,13 +83,10 @@ class Sweep:
         folder = Path(results_dir).expanduser()
         results = [Result(path.parent) for path in sorted(folder.glob("*/provenance.json"))]
         if not results:
-            raise InputError(
-                f"{folder} holds no results. Set results_dir to the folder that the jobs wrote to."
-            )
+            raise InputError(f"{folder} holds no results. Set results_dir to the folder that the jobs wrote to.")
         for key, wanted in (where or {}).items():
             values = [
-                (result.settings | {k: result.config[k] for k in ("seed", "runs")}).get(key)
-                for result in results
+                (result.settings | {k: result.config[k] for k in ("seed", "runs")}).get(key) for result in results
             ]
             results = [
                 result
@@ -102,11 +94,17 @@ class Sweep:
                 if value in (wanted if isinstance(wanted, list) else [wanted])
             ]
             if not results:
-                found = (
-                    ", ".join(sorted({str(value) for value in values if value is not None})) or "no such key"
-                )
+                found = ", ".join(sorted({str(value) for value in values if value is not None})) or "no such key"
                 raise InputError(f"No job in {folder} has {key}={wanted}. Found: {found}.")
         return cls.of(results)
+
+    @classmethod
+    def listed(cls, results_dir: Path | str, manifest: Path | str) -> "Sweep":
+        """The jobs of one sweep, under the names in its `jobs.json`."""
+        folders = json.loads(Path(manifest).read_bytes())
+        return cls(
+            {label: Arm([Result(Path(results_dir) / name) for name in names]) for label, names in folders.items()}
+        )
 
     def by_task(self) -> dict[str, "Sweep"]:
         tasks = dict.fromkeys(arm.settings["task"] for arm in self.arms.values())
@@ -122,9 +120,7 @@ class Sweep:
 
     def frame(self) -> pd.DataFrame:
         """Every row of metrics, with its method and the settings that vary."""
-        frames = [
-            arm.metrics.assign(method=label, **self._varying_of(arm)) for label, arm in self.arms.items()
-        ]
+        frames = [arm.metrics.assign(method=label, **self._varying_of(arm)) for label, arm in self.arms.items()]
         return pd.concat(frames, ignore_index=True)
 
     def table(self) -> pd.DataFrame:
@@ -184,8 +180,6 @@ def _labelled(arms: list[Arm], keys: list[str]) -> list[tuple[str, Arm]]:
 
 def _method(arm: Arm) -> str:
     chosen = [
-        f"{key}={arm.settings[key]}"
-        for key in ("pruner", "estimator")
-        if arm.settings.get(key, "none") != "none"
+        f"{key}={arm.settings[key]}" for key in ("pruner", "estimator") if arm.settings.get(key, "none") != "none"
     ]
     return " ".join(chosen) or f"task={arm.settings['task']}"

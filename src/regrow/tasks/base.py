@@ -112,9 +112,7 @@ class StreamTask(Task):
             self._tail_sums[name] = total + self._tail_sums[name] if name in self._tail_sums else total
         self.position = window.stop
         if self.position == row:
-            self.history.add(
-                row, **self.measure({name: s / (row - tail_start) for name, s in self._tail_sums.items()})
-            )
+            self.history.add(row, **self.measure({name: s / (row - tail_start) for name, s in self._tail_sums.items()}))
             self._tail_sums = {}
 
     def get_extra_state(self) -> dict[str, Any]:

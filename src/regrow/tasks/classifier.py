@@ -39,18 +39,14 @@ class Classifier(Task):
         **regularisers: Any,
     ) -> None:
         if not isinstance(data, LightningDataModule):
-            raise InputError(
-                f"{type(data).__name__} is not a LightningDataModule. Use data=mnist, thyroid or iris."
-            )
+            raise InputError(f"{type(data).__name__} is not a LightningDataModule. Use data=mnist, thyroid or iris.")
         hidden = widths("hidden", hidden)
         width_metrics = (f"width_{place + 1}" for place in range(len(hidden)))
         self.metrics = ("loss", "validation_error_pct", "test_error_pct", "parameters", *width_metrics)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # A DataModule's own random split is then the same for all seeds.
             inputs, classes, examples = self._read(data)
-            self.epochs = (
-                whole("epochs", epochs) if steps is None else math.ceil(whole("steps", steps) / examples)
-            )
+            self.epochs = whole("epochs", epochs) if steps is None else math.ceil(whole("steps", steps) / examples)
             super().__init__(seeds, self.epochs * examples)
             self._reseed("initialisation")
             self.blueprint: dict[str, Any] = {
@@ -100,9 +96,7 @@ class Classifier(Task):
     def assess(self, network: nn.Module) -> dict[str, float]:
         """A network's size, and its error on the splits that the data has."""
         layers = [module for module in network.modules() if isinstance(module, nn.Linear)]
-        row: dict[str, float] = {
-            f"width_{place + 1}": layer.out_features for place, layer in enumerate(layers[:-1])
-        }
+        row: dict[str, float] = {f"width_{place + 1}": layer.out_features for place, layer in enumerate(layers[:-1])}
         row["parameters"] = sum(parameter.numel() for parameter in network.parameters())
         with evaluating(network):
             for name, loader in self.held_out.items():
@@ -120,9 +114,9 @@ class Classifier(Task):
         if is_overridden("test_dataloader", data):
             data.setup("test")
             self.held_out["test"] = data.test_dataloader()
-        digests, sizes, classes = [], [], 0
+        digests, classes = [], 0
         for loader in *self.held_out.values(), self.loader:
-            sizes = []
+            sizes: list[int] = []
             for batch in loader:
                 if not (isinstance(batch, Sequence) and len(batch) == 2 and batch[1].dtype == torch.long):
                     raise InputError(f"{type(data).__name__} must give batches of (inputs, int64 classes).")

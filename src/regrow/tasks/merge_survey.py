@@ -38,9 +38,7 @@ class MergeSurvey(Callback):
             network = copy.deepcopy(pl_module.network)
             merged = merge(mergeable(network, None, merger), statistics, merger)
             row = {"seed": pl_module.seeds[0], "method": method, "setting": setting, "value": float(value)}
-            errors = {
-                name: sum(getattr(layer, name) for layer in merged) for name in ("mmse", "relative_error")
-            }
+            errors = {name: sum(getattr(layer, name) for layer in merged) for name in ("mmse", "relative_error")}
             rows.append(row | errors | pl_module.assess(network))
         pl_module.tables["merges"] = rows
 
@@ -55,9 +53,7 @@ class MergeSurvey(Callback):
             ("bcap", "angle", angle, Grouped(angle, keep=0)) for angle in self.angles
         ]
         for name, kind in kinds.items():
-            trials += [
-                (name, "share", s, kind(widths=[max(1, round(s * w)) for w in widths])) for s in self.shares
-            ]
+            trials += [(name, "share", s, kind(widths=[max(1, round(s * w)) for w in widths])) for s in self.shares]
         for name in "bcap", "least_squares":
             trials += [(name, "budget", budget, kinds[name](budget=budget)) for budget in self.budgets]
         return trials

@@ -1,7 +1,6 @@
 """The pruning phase of the even/odd task (Shah 2023, section 4.2.2)."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -40,12 +39,15 @@ class MnistPrune(StreamTask):
     ) -> None:
         super().__init__(seeds, steps, window, log_every, log_start)
         self.data, self.networks, self.test_every = data, networks, whole("test_every", test_every)
-        self._training = partial(MnistTrain, data=data, **training)
+        self._recipe = training
         untrained = self._training(self.seeds)
         self.sizes, self.fingerprint = untrained.sizes, f"{data.fingerprint}, training {untrained.version}"
         self.shapes = mlp.shapes(self.sizes)
         self.register_buffer("weights", untrained.weights)
         self.register_buffer("mask", torch.ones_like(self.weights, dtype=torch.bool))
+
+    def _training(self, seeds: Sequence[int]) -> MnistTrain:
+        return MnistTrain(seeds, self.data, **self._recipe)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -51,9 +51,7 @@ class MnistTrain(StreamTask):
         self.lr, self.batch_size = positive("lr", lr), whole("batch_size", batch_size)
         self.sizes = (data.train.inputs, *widths("hidden", hidden), 1)
         layers = [
-            random.uniform(
-                random.keys(self.seeds, f"layer {layer}"), 0, outputs * inputs, 1 / math.sqrt(inputs)
-            )
+            random.uniform(random.keys(self.seeds, f"layer {layer}"), 0, outputs * inputs, 1 / math.sqrt(inputs))
             for layer, (outputs, inputs) in enumerate(mlp.shapes(self.sizes))
         ]
         self.register_buffer("weights", torch.cat(layers, dim=1))

@@ -55,12 +55,10 @@ class _Online(StreamTask):
         for layer, (weights, _) in enumerate(self.network.layers(self.flat)):
             keys = random.keys(self.seeds, f"layer {layer}")
             weights.copy_(
-                kaiming(keys, *weights.shape[1:], activation if layer < len(sizes) - 2 else "linear")
+                kaiming(keys, sizes[layer + 1], sizes[layer], activation if layer < len(sizes) - 2 else "linear")
             )
         if hidden:
-            self.units = [
-                OnlineUnits(self, self.seeds, sizes, layer, activation) for layer in range(len(hidden))
-            ]
+            self.units = [OnlineUnits(self, self.seeds, sizes, layer, activation) for layer in range(len(hidden))]
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -84,19 +82,14 @@ class _Online(StreamTask):
             "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float)),
         }
         first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
-        if hidden := self.network.descend(self.flat, *self.stream(first, self.position), 0.0, 0.0).values[
-            :-1
-        ]:
+        x, y = self.stream(first, self.position)
+        if hidden := self.network.descend(self.flat, x, y, 0.0, 0.0).values[:-1]:
             dead = (self.network.activation.derivative(torch.cat(hidden, dim=2)) < 0.01).all(dim=1)
             row["dead_pct"] = 100 * dead.sum(dim=1).cpu().double() / dead.shape[1]
             singular = np.linalg.svd(hidden[-1].nan_to_num(0, 0, 0).cpu().double().numpy(), compute_uv=False)
-            ranks = np.exp(
-                scipy.special.entr(singular / (singular.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=1)
-            )
+            ranks = np.exp(scipy.special.entr(singular / (singular.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=1))
             ranks *= singular.any(axis=1)
-            row["effective_rank"] = torch.from_numpy(
-                ranks
-            ).float()  # Rounding hides LAPACK's choice of threads.
+            row["effective_rank"] = torch.from_numpy(ranks).float()  # Rounding hides LAPACK's choice of threads.
         return row
 
 
@@ -122,9 +115,7 @@ class SlowRegression(_Online):
         slow, fast = whole("slow_bits", slow_bits), whole("fast_bits", fast_bits)
         super().__init__(seeds, steps, whole("log_every", log_every), (slow + fast, 1), hidden, **learner)
         period, units = whole("flip_every", flip_every), whole("target_units", target_units)
-        self.stream = FlippingBits(
-            self.seeds, self.steps, slow, fast, period, flag("flip_one", flip_one), units
-        )
+        self.stream = FlippingBits(self.seeds, self.steps, slow, fast, period, flag("flip_one", flip_one), units)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         return {"mse": (outputs[..., 0] - targets).square()}

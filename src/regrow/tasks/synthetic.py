@@ -54,9 +54,7 @@ class Synthetic(StreamTask):
     ) -> None:
         self.features, self.inputs = whole("features", features), whole("inputs", inputs)
         width = ops.padded_width(self.features)
-        super().__init__(
-            seeds, steps, min(whole("window", window), max(1, _WINDOW_FLOATS // width)), log_every
-        )
+        super().__init__(seeds, steps, min(whole("window", window), max(1, _WINDOW_FLOATS // width)), log_every)
         self.lr, self.l2 = positive("lr", lr), positive("l2", l2, zero=True)
         self.normaliser = (
             fraction("normaliser_decay", normaliser_decay),
@@ -83,9 +81,7 @@ class Synthetic(StreamTask):
         self.replace(torch.ones_like(self.born, dtype=torch.bool), first.flatten(0, 1))
 
     def on_fit_start(self) -> None:
-        self._z = self.weights.new_empty(
-            self.window * self.weights.numel()
-        )  # Fresh pages would cost a third more.
+        self._z = self.weights.new_empty(self.window * self.weights.numel())  # Fresh pages would cost a third more.
         if self._all_pairs:
             initial = self._all_pairs.initial(self.units[0], self.device)
             self._correlations = {"r": self._correlations.get("r", initial["r"]).to(initial["r"])}
@@ -104,9 +100,7 @@ class Synthetic(StreamTask):
         if not self._all_pairs:
             return {"mse": means["mse"]}
         mature = self.position - self.born > self.maturity
-        linked = (
-            (self._correlations["r"].abs() > self._all_pairs.threshold) & mature[:, None] & mature[..., None]
-        )
+        linked = (self._correlations["r"].abs() > self._all_pairs.threshold) & mature[:, None] & mature[..., None]
         linked.diagonal(dim1=1, dim2=2).zero_()
         share = linked.any(dim=2).sum(dim=1).cpu().double() / mature.sum(dim=1).cpu()
         return {"mse": means["mse"], "correlated_pct": 100 * share}
@@ -150,9 +144,7 @@ class _Features(Units):
         return {"inputs": self.task.examples[0], "targets": self.task.examples[1][..., None]}
 
     def respond(self, examples: State, candidates: Tensor) -> Tensor:
-        return ops.respond(
-            examples["inputs"], torch.cat([self.task.incoming[..., : self.count], candidates.mT], dim=2)
-        )
+        return ops.respond(examples["inputs"], torch.cat([self.task.incoming[..., : self.count], candidates.mT], dim=2))
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
         return random_features(keys, count, self.task.inputs)

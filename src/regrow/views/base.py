@@ -94,9 +94,7 @@ class View(ABC):
     def gradient_sum(self, decay: float) -> Tensor:
         """[S, W]: the window's part of a trace of |w * dL/dw|, example by example."""
         weights = self.example_weights(decay)[:, None]
-        return self.join(
-            lambda layer: self._weighted(layer, weights * self.output_gradients(layer).abs(), torch.abs)
-        )
+        return self.join(lambda layer: self._weighted(layer, weights * self.output_gradients(layer).abs(), torch.abs))
 
     def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
         """[S, W]: the window's part of a trace of 2 * (f - y) * s + curvature * s^2, where s = -w * df/dw.
@@ -111,9 +109,7 @@ class View(ABC):
         at_once = max(1, 2**17 // (self.steps * len(self.seeds)))
         for part in self.remaining.split(at_once, dim=1):
             sums.append(weights @ self.output_change(part[:, None, :, None].expand(-1, self.steps, -1, 1)))
-        return torch.zeros_like(self.mask, dtype=weights.dtype).scatter_(
-            1, self.remaining, torch.cat(sums, dim=1)
-        )
+        return torch.zeros_like(self.mask, dtype=weights.dtype).scatter_(1, self.remaining, torch.cat(sums, dim=1))
 
     def _weighted(self, layer: int, factors: Tensor, form: Callable[[Tensor], Tensor]) -> Tensor:
         """Sum over the examples of factors[i] * form(w[i, j]) * form(x[j])."""

@@ -1,7 +1,7 @@
 """The view of one mini-batch of anyone's model. It is one step, in which all examples weigh the same."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 import torch
@@ -39,7 +39,7 @@ class HookedView(View):
         return self.host.mask
 
     @property
-    def remaining(self) -> Tensor:  # type: ignore[override]
+    def remaining(self) -> Tensor:
         return self.host.remaining
 
     def trace_dtype(self, decay: float) -> torch.dtype:
@@ -51,10 +51,7 @@ class HookedView(View):
         return self._rows([input_patches(call.layer, call.inputs) for call in self.calls(layer)], layer, 1)
 
     def output_gradients(self, layer: int) -> Tensor:
-        parts = [
-            output_patches(call.layer, _gradient(call))
-            for call in self._differentiated(layer, self.calls(layer))
-        ]
+        parts = [output_patches(call.layer, _gradient(call)) for call in self._differentiated(layer, self.calls(layer))]
         return self._rows(parts, layer, 0) * self._loss_factor * (len(parts[0]) if parts else 0)
 
     def example_weights(self, decay: float, layer: int = 0) -> Tensor:
@@ -64,19 +61,21 @@ class HookedView(View):
     def activation_sum(self, decay: float) -> Tensor:
         def mean_input(layer: int) -> Tensor:
             means = [
-                input_patches(call.layer, call.inputs.abs().mean(dim=0, keepdim=True, dtype=torch.float32))[
-                    0
-                ].mean(dim=1)
+                input_patches(call.layer, call.inputs.abs().mean(dim=0, keepdim=True, dtype=torch.float32))[0].mean(
+                    dim=1
+                )
                 for call in self.calls(layer)
             ]
-            return sum(means) * ((1 - decay) / len(means)) if means else torch.zeros(1, 1, device=self.device)
+            return (
+                reduce(torch.add, means) * ((1 - decay) / len(means))
+                if means
+                else torch.zeros(1, 1, device=self.device)
+            )
 
         out = torch.empty_like(self.mask, dtype=torch.float32)
         for layer, part in enumerate(self.split(out)):
             factors = mean_input(layer)
-            torch.abs(self._matrix(layer), out=part[0]).unflatten(0, (len(factors), -1)).mul_(
-                factors[:, None]
-            )
+            torch.abs(self._matrix(layer), out=part[0]).unflatten(0, (len(factors), -1)).mul_(factors[:, None])
         return out
 
     def gradient_sum(self, decay: float) -> Tensor:
@@ -95,15 +94,12 @@ class HookedView(View):
         examples = self._examples()
 
         def signs(count: int) -> Tensor:
-            return random.uniform(random.keys(self.seeds, f"signs at {self.start}", self.device), 0, count)[
-                0
-            ].sign()
+            return random.uniform(random.keys(self.seeds, f"signs at {self.start}", self.device), 0, count)[0].sign()
 
         def with_labels(layer: int) -> Tensor:
             w, calls = self._matrix(layer), self.calls(layer)
             slope, square = (
-                self._gradient_total(layer, calls, form, self._loss_factor)
-                for form in (torch.clone, torch.square)
+                self._gradient_total(layer, calls, form, self._loss_factor) for form in (torch.clone, torch.square)
             )
             return (0.5 * curvature * examples * w.square() * square - w * slope)[None]
 
@@ -151,24 +147,18 @@ class HookedView(View):
 
     def _rows(self, patches: list[Tensor], layer: int, side: int) -> Tensor:
         if any(part.shape[1] > 1 for part in patches):
-            raise InputError(
-                f"{self.host.weights[layer].name} has groups, and so no single matrix of inputs."
-            )
+            raise InputError(f"{self.host.weights[layer].name} has groups, and so no single matrix of inputs.")
         empty = torch.empty(0, self.shapes[layer][side], device=self.device)
         return torch.cat([empty, *(part.flatten(0, 2).float() for part in patches)])[None]
 
     def _gradient_total(self, layer: int, calls: list[Call], form: Form, scale: float) -> Tensor:
         """[outputs, fan-in]: the sum over examples of form(scale * that example's part of the gradient)."""
         calls = [call for call in self._differentiated(layer, calls) if call.gradient is not None]
-        if (
-            len(calls) == 1 and calls[0].inputs.dim() == 2
-        ):  # One outer product an example, so `form` factorises.
+        if len(calls) == 1 and calls[0].inputs.dim() == 2:  # One outer product an example, so `form` factorises.
             return form(_gradient(calls[0]) * scale).T @ form(calls[0].inputs.float())
         total = torch.zeros(self.shapes[layer], device=self.device)
         for count in {len(call.inputs) for call in calls}:
-            same = [
-                call for call in calls if len(call.inputs) == count
-            ]  # Uses of a shared weight add up first.
+            same = [call for call in calls if len(call.inputs) == count]  # Uses of a shared weight add up first.
             size = total.numel() + total.shape[1] * _gradient(same[0])[0].numel() // len(total)
             for part in torch.arange(count, device=self.device).split(max(1, _FLOATS_AT_ONCE // size)):
                 each = sum(

@@ -42,23 +42,17 @@ class HookedUnits(Units):
             linear = isinstance(call.layer, nn.Linear)
             blocks = call.inputs.unflatten(-1, (self.count, -1)).mT if linear else call.inputs.movedim(1, -1)
             rows.append(blocks.reshape(-1, self.count).float())
-        return Signals(
-            torch.cat(rows or [torch.zeros(1, self.count, device=self.host.mask.device)])[None, None]
-        )
+        return Signals(torch.cat(rows or [torch.zeros(1, self.count, device=self.host.mask.device)])[None, None])
 
     def weight_sizes(self) -> tuple[Tensor, Tensor]:
         outgoing = torch.cat(
             [consumer.weights.abs().transpose(1, 2).flatten(2) for consumer in self.consumers()], dim=2
         )
-        return self.coupling.producer.weight.abs().flatten(1).mean(dim=1)[None, None], outgoing.mean(dim=2)[
-            :, None
-        ]
+        return self.coupling.producer.weight.abs().flatten(1).mean(dim=1)[None, None], outgoing.mean(dim=2)[:, None]
 
     def keep_examples(self) -> None:
         if not isinstance(self.coupling.producer, nn.Linear):
-            raise InputError(
-                f"Candidates can be screened for Linear layers only. Leave {self.name} out of `layers`."
-            )
+            raise InputError(f"Candidates can be screened for Linear layers only. Leave {self.name} out of `layers`.")
         self._producer = self.host.also_record(
             Weight(self.name, self.coupling.producer.weight, [self.coupling.producer])
         )
@@ -101,9 +95,7 @@ class HookedUnits(Units):
                 tensor[chosen[0]] = _first_value(module, name)
                 for moment in moments(tensor, optimizers):
                     moment[chosen[0]] = 0
-        producer.weight[chosen[0]] = incoming.view(len(incoming), *producer.weight.shape[1:]).to(
-            producer.weight
-        )
+        producer.weight[chosen[0]] = incoming.view(len(incoming), *producer.weight.shape[1:]).to(producer.weight)
         for consumer in self.coupling.consumers:
             for tensor in consumer.weight, *moments(consumer.weight, optimizers):
                 by_unit(tensor, self.count)[:, chosen[0]] = 0

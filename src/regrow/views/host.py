@@ -39,9 +39,7 @@ class HookedModel:
         device = weights[0].parameter.device
         state["mask"] = state.get("mask", torch.ones(1, sum(self._sizes), dtype=torch.bool)).to(device)
         if self.mask.shape[1] != sum(self._sizes):
-            raise InputError(
-                "This Callback's state is from other layers than the model has now. Use a new Callback."
-            )
+            raise InputError("This Callback's state is from other layers than the model has now. Use a new Callback.")
         self.seeds, self.position = (int(state["seed"]),), int(state["position"])
         self.view = HookedView(self, self.position)
         self._mask_changed()
@@ -93,9 +91,7 @@ class HookedModel:
     def batch_gradient(self) -> Tensor:
         """[1, W], pruned weights included."""
         parameters = [weight.parameter for weight in self.weights]
-        return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])[
-            None
-        ]
+        return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])[None]
 
     @torch.no_grad()
     def hold(self, gradients: bool = False) -> None:

@@ -17,9 +17,7 @@ _GAINS = {"relu": math.sqrt(2), "tanh": 5 / 3, "sigmoid": 1.0, "linear": 1.0}
 
 def kaiming(keys: Tensor, count: int, fan_in: int, activation: str) -> Tensor:
     """[S, count, fan_in] uniform weights that keep the variance of the activations."""
-    return random.uniform(keys, 0, count * fan_in, _GAINS[activation] * math.sqrt(3 / fan_in)).view(
-        -1, count, fan_in
-    )
+    return random.uniform(keys, 0, count * fan_in, _GAINS[activation] * math.sqrt(3 / fan_in)).view(-1, count, fan_in)
 
 
 @dataclass
@@ -76,9 +74,7 @@ class OnlineView(View):
         paths = []
         for layer, initial in enumerate(self.initial):
             updates = -self.lr * self.output_gradients(layer)[..., None] * self.inputs(layer)[:, :, None]
-            after = traces.scan(initial.flatten(1), updates.flatten(2), 1 - self.lr * self.l2).view_as(
-                updates
-            )
+            after = traces.scan(initial.flatten(1), updates.flatten(2), 1 - self.lr * self.l2).view_as(updates)
             paths.append(torch.cat([initial[:, None], after[:, :-1]], dim=1))
         return paths
 

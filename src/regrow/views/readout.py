@@ -39,9 +39,7 @@ class ReadoutView(View):
 
     def output_change(self, dropped: Tensor, first: int = 0) -> Tensor:
         steps = slice(first, first + dropped.shape[1])
-        weights, inputs = (
-            part[:, steps].gather(2, dropped.flatten(2).long()) for part in (self._path, self.inputs(0))
-        )
+        weights, inputs = (part[:, steps].gather(2, dropped.flatten(2).long()) for part in (self._path, self.inputs(0)))
         return (weights * inputs).view(dropped.shape).sum(dim=3).abs()
 
     def activation_sum(self, decay: float) -> Tensor:

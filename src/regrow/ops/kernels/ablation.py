@@ -34,9 +34,7 @@ def _copy_level(out: Array, source: Array, net: Network, level: int) -> None:
 
 
 @helper
-def _output_change(
-    out: Array, plan: Array, weights: Array, data: Array, picks: Array, dropped: Array
-) -> None:
+def _output_change(out: Array, plan: Array, weights: Array, data: Array, picks: Array, dropped: Array) -> None:
     net, wiring = tiles.network(plan, weights), _wiring(plan, len(weights))
     sums, units, first_sums, change = net.sums, net.units, zeros(len(net.sums)), zeros(LANES)
     _, passes, size = dropped.shape

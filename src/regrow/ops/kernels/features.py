@@ -56,9 +56,7 @@ def teach(out: Array, x: Array, incoming: Array, outgoing: Array) -> None:
 
 
 @helper
-def _normalise(
-    z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float
-) -> None:
+def _normalise(z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float) -> None:
     (count, inputs), width = x.shape, len(mean)
     flat_z, flat_x, flat_incoming = z.reshape(-1), x.reshape(-1), incoming.reshape(-1)
     rate, h, tile = splat(1 - decay), zeros(_TILE * LANES), zeros(_TILE * inputs)
@@ -82,9 +80,7 @@ def _normalise(
 
 
 @kernel
-def normalise(
-    z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float
-) -> None:
+def normalise(z: Array, x: Array, incoming: Array, mean: Array, variance: Array, decay: float, floor: float) -> None:
     for seed in prange(len(x)):
         _normalise(z[seed], x[seed], incoming[seed], mean[seed], variance[seed], decay, floor)
 
@@ -167,6 +163,4 @@ def replay(
 ) -> None:
     """Retraces the weights from the errors. Sums scale * |w * z|, and keeps the weights if `path` has room."""
     for seed in prange(len(z)):
-        _replay(
-            out[seed], path[seed], z[seed], errors[seed], initial[seed], scales[seed], (lr, shrink, decay)
-        )
+        _replay(out[seed], path[seed], z[seed], errors[seed], initial[seed], scales[seed], (lr, shrink, decay))

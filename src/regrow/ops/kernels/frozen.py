@@ -34,9 +34,7 @@ def _activation_sum(out: Array, plan: Array, weights: Array, data: Array, picks:
             tiles.forward(net, data, picks, start + step)
             weight = load(example_weights, SPAN - steps + step)
             for level in range(tiles.depth(net)):
-                for at in range(
-                    plan[level, UNITS_AT], plan[level, UNITS_AT] + plan[level, SIZE] * LANES, LANES
-                ):
+                for at in range(plan[level, UNITS_AT], plan[level, UNITS_AT] + plan[level, SIZE] * LANES, LANES):
                     store(lane_sums, at, fma(weight, magnitude(load(net.units, at)), load(lane_sums, at)))
         retained = decay**steps
         for unit in range(len(trace)):
@@ -68,15 +66,11 @@ def _gradient_sum(
         steps = min(SPAN, len(picks) - start)
         for step in range(0, steps, LANES):
             tiles.forward(net, data, picks, start + step)
-            tiles.backward(
-                net, splat(2.0) * (tiles.output(net) - tiles.targets(net, labels, picks, start + step))
-            )
+            tiles.backward(net, splat(2.0) * (tiles.output(net) - tiles.targets(net, labels, picks, start + step)))
             weight = load(example_weights, SPAN - steps + step)
             for at in range(plan[1, UNITS_AT], len(net.slopes), LANES):
                 store(net.slopes, at, weight * magnitude(load(net.slopes, at)))
-            tiles.add_outer_products(
-                span_sum, net, net.slopes, data, min(LANES, steps - step), tiles.ABSOLUTE
-            )
+            tiles.add_outer_products(span_sum, net, net.slopes, data, min(LANES, steps - step), tiles.ABSOLUTE)
         fold(trace, span_sum, decay**steps)
     slots = tiles.weight_slots(plan)
     for w in range(len(out)):
@@ -116,9 +110,7 @@ def _second_order_sum(
             tiles.forward(net, data, picks, start + step)
             tiles.backward(net, splat(1.0))
             weight, lanes = load(example_weights, SPAN - steps + step), min(LANES, steps - step)
-            pull = (
-                splat(2.0) * weight * (tiles.output(net) - tiles.targets(net, targets, picks, start + step))
-            )
+            pull = splat(2.0) * weight * (tiles.output(net) - tiles.targets(net, targets, picks, start + step))
             for at in range(plan[1, UNITS_AT], len(net.slopes), LANES):
                 slope = load(net.slopes, at)
                 store(squares, at, weight * slope * slope)

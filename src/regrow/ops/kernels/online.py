@@ -32,7 +32,7 @@ def _activate(sums: Vector, activation: int) -> Vector:
 
 
 @inlined
-def _derivative(value: float, activation: int) -> float:
+def _derivative(value: np.float32, activation: int) -> np.float32:
     if activation == RELU:
         return np.float32(value > 0)
     return value * (np.float32(1) - value) if activation == SIGMOID else np.float32(1) - value * value
@@ -77,9 +77,7 @@ def _output_slopes(slopes: Array, outputs: Array, target: float) -> None:
 
 
 @helper
-def _descend(
-    record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float
-) -> None:
+def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
     last, room = len(plan) - 1, plan[-1, UNITS_AT] + plan[-1, WIDTH]
     sums, values, slopes, incoming, outgoing = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
     active, counts = np.empty((len(plan), plan[:, INPUTS].max() + 1), np.int64), np.empty(len(plan), np.int64)
@@ -131,9 +129,7 @@ def _descend(
                     store(incoming, unit, load(incoming, unit) + (magnitude(new) - magnitude(old)))
                     back, size = fma(old, load(slopes, unit), back), size + magnitude(new)
                 if layer > 0:
-                    slopes[below + j] = (
-                        total(back) * np.float32(scale) * _derivative(sources[layer, k], activation)
-                    )
+                    slopes[below + j] = total(back) * np.float32(scale) * _derivative(sources[layer, k], activation)
                     outgoing[below + j] = total(size)
             for column in range(0, width, LANES):
                 at = weights_at + inputs * width + column

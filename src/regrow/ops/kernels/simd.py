@@ -44,9 +44,7 @@ def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
     def define(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             unpacked = [
-                context.make_array(kind)(context, builder, value).data
-                if isinstance(kind, types.Array)
-                else value
+                context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
                 for kind, value in zip(signature.args, values, strict=True)
             ]
             emitted = emit(builder, *unpacked)
@@ -161,19 +159,13 @@ def transpose(builder: Any, out: Any, out_at: Any, source: Any, source_at: Any, 
     """Moves a square of side REGISTER: `out[out_at + j * LANES + i] = source[source_at + rows[row + i] + j]`."""
     kind = ir.VectorType(ir.FloatType(), REGISTER)
     starts = [builder.load(builder.gep(rows, [builder.add(row, row.type(i))])) for i in range(REGISTER)]
-    square = [
-        builder.load(_pointer(builder, source, builder.add(source_at, at), kind), align=4) for at in starts
-    ]
+    square = [builder.load(_pointer(builder, source, builder.add(source_at, at), kind), align=4) for at in starts]
     half = REGISTER // 2
     zips = [[at + lane // 2 + lane % 2 * REGISTER for lane in range(REGISTER)] for at in (0, half)]
     for _ in range(half.bit_length()):
-        square = [
-            _shuffle(builder, square[i], square[i + half], lanes) for i in range(half) for lanes in zips
-        ]
+        square = [_shuffle(builder, square[i], square[i + half], lanes) for i in range(half) for lanes in zips]
     for j, column in enumerate(square):
-        builder.store(
-            column, _pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4
-        )
+        builder.store(column, _pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4)
 
 
 def _binary(python: Any, instruction: str) -> None:

@@ -90,9 +90,7 @@ def linear(net: Network, layer: int) -> None:
     plan = net.plan
     out, a = (plan[layer + 1, UNITS_AT], LANES), (plan[layer, WEIGHTS_AT], plan[layer, WIDTH], 1)
     inputs = net.strides[: plan[layer, SIZE]]
-    product(
-        net.sums, out, net.weights, a, net.units, plan[layer, UNITS_AT], inputs, plan[layer + 1, SIZE], False
-    )
+    product(net.sums, out, net.weights, a, net.units, plan[layer, UNITS_AT], inputs, plan[layer + 1, SIZE], False)
 
 
 @helper
@@ -143,9 +141,7 @@ def backward(net: Network, output_slope: Vector) -> None:
     for level in range(depth(net) - 1, 0, -1):
         at, size, above = plan[level, UNITS_AT], plan[level, SIZE], net.strides[: plan[level + 1, SIZE]]
         a = (plan[level, WEIGHTS_AT], 1, plan[level, WIDTH])
-        product(
-            net.slopes, (at, LANES), net.weights, a, net.slopes, plan[level + 1, UNITS_AT], above, size, False
-        )
+        product(net.slopes, (at, LANES), net.weights, a, net.slopes, plan[level + 1, UNITS_AT], above, size, False)
         for unit in range(at, at + size * LANES, LANES):
             store(net.slopes, unit, where_positive(load(net.units, unit), load(net.slopes, unit)))
 

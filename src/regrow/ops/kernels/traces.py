@@ -46,9 +46,7 @@ def _gram_sum(out: Array, z: Array, decay: float) -> None:
                     store(scaled, column, weight * load(flat, at + column))
             for column in range(0, size, LANES):  # Only the upper triangle.
                 upper = min(size, column + LANES)
-                product(
-                    span_sum, (column, width), scaled, (0, 1, width), flat, at + column, tile, upper, True
-                )
+                product(span_sum, (column, width), scaled, (0, 1, width), flat, at + column, tile, upper, True)
         fold(trace, span_sum, decay**steps)
     for i in range(size):
         for j in range(i, size):

@@ -6,9 +6,7 @@ from regrow.ops.kernels.simd import LANES, splat, zeros
 
 
 @helper
-def _train(
-    weights: Array, plan: Array, data: Array, picks: Array, labels: Array, batch: int, lr: float
-) -> None:
+def _train(weights: Array, plan: Array, data: Array, picks: Array, labels: Array, batch: int, lr: float) -> None:
     net = tiles.network(plan, weights)
     # A batch of several tiles must see the same weights throughout.
     update = net.weights if batch <= LANES else zeros(len(net.weights))
@@ -18,9 +16,7 @@ def _train(
             tiles.forward(net, data, picks, first)
             error = tiles.output(net) - tiles.targets(net, labels, picks, first)
             tiles.backward(net, splat(-2 * lr / size) * error)
-            tiles.add_outer_products(
-                update, net, net.slopes, data, min(LANES, start + size - first), tiles.PLAIN
-            )
+            tiles.add_outer_products(update, net, net.slopes, data, min(LANES, start + size - first), tiles.PLAIN)
         if batch > LANES:
             for slot in range(len(update)):
                 net.weights[slot] += update[slot]
@@ -31,8 +27,6 @@ def _train(
 
 
 @kernel
-def train(
-    weights: Array, plan: Array, data: Array, picks: Array, labels: Array, batch: int, lr: float
-) -> None:
+def train(weights: Array, plan: Array, data: Array, picks: Array, labels: Array, batch: int, lr: float) -> None:
     for seed in prange(len(weights)):
         _train(weights[seed], plan, data, picks[seed], labels, batch, lr)

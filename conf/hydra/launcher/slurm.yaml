@@ -1,0 +1,7 @@
+# One SLURM task a job. Set hydra.launcher.partition, and gpus_per_node with trainer.accelerator=gpu.
+defaults:
+  - submitit_slurm
+
+cpus_per_task: 8
+mem_gb: 8
+timeout_min: 240

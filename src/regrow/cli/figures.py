@@ -1,0 +1,106 @@
+"""The `regrow-figures` command: runs the experiments that are missing, draws their figures, and writes a report."""
+
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import joblib
+from omegaconf import OmegaConf
+
+from regrow.cli.arguments import command, settings
+from regrow.cli.run import launch
+from regrow.errors import InputError, Stopped, flag, one_of
+from regrow.folders import digest, writable
+from regrow.jobs.config import results_folder
+from regrow.jobs.experiments import quoted, searches_behind
+
+_KEYS = """keys:
+  scale         quick (default; reduced, minutes) or full (as the papers did, hours)
+  figures       a list such as [fig4_1,fig6_2]; by default all that need no Fashion-MNIST; or all
+  search        true runs the searches first, and uses their choices in place of those that ship
+  results_dir   where the jobs go (default: results)
+  output_dir    where the figures go (default: RESULTS_DIR/figures/SCALE)
+  NAME.KEY      an override for one experiment, as in fig4_2.runs=10
+  any other     an override for all of them, as in data_dir=... or hydra/launcher=joblib"""
+_OWN_KEYS = ("scale", "figures", "search", "results_dir", "output_dir")
+
+
+def main() -> None:
+    with command():
+        _Figures(settings("regrow-figures", __doc__, _KEYS, _OWN_KEYS)).make()
+
+
+class _Figures:
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.scales: Any = OmegaConf.to_container(_packaged("scales.yaml"), resolve=True)
+        self.scale = one_of("scale", given.pop("scale", "quick"), ("quick", "full"))
+        self.search = flag("search", given.pop("search", False))
+        self.results = writable(results_folder(given.pop("results_dir", "results")))
+        self.output = writable(results_folder(given.pop("output_dir", self.results / "figures" / self.scale)))
+        known = [name for name in self.scales if not name.startswith("search")]
+        wanted = given.pop("figures", [name for name in known if not self.scales[name].get("optional")])
+        wanted = known if wanted == "all" else wanted if isinstance(wanted, list) else [wanted]
+        self.names = [one_of("Each of figures", name, known) for name in dict.fromkeys(wanted)]
+        if not self.names:
+            raise InputError("figures is empty. Name some, as in figures=[fig4_1].")
+        self.overrides, self.failures = given, dict[str, str]()
+
+    def make(self) -> None:
+        from regrow.figures import report
+        from regrow.results import Sweep
+
+        arms = (_packaged(f"experiment/{name}.yaml").hydra.sweeper.arms for name in self.names)
+        searches = list(dict.fromkeys(search for own in arms for search in searches_behind(own))) if self.search else []
+        self._announce([*searches, *self.names])
+        for name in searches:
+            self._run(name)
+        sections, reduced = [], self.scale == "quick"
+        for name in self.names:
+            if self._run(name):
+                sections.append(
+                    report.section(name, Sweep.listed(self.results, self._manifest(name)), self.output, reduced)
+                )
+        print(f"\nReport: {report.write(sections, self.failures, self.output, reduced)}")
+        if self.failures:
+            raise InputError(f"Not made: {', '.join(self.failures)}. The same command runs only what is left.")
+
+    def _announce(self, names: list[str]) -> None:
+        left = [name for name in names if not self._manifest(name).exists()]
+        minutes = sum(self.scales[name]["core_minutes"] for name in left) / joblib.cpu_count()
+        estimate = (
+            f"about {minutes:.0f} minutes here at the papers' seed counts" if self.scale == "full" else "a few minutes"
+        )
+        print(f"{len(left)} of {len(names)} experiments to run" + f": {estimate}" * bool(left), flush=True)
+
+    def _arguments(self, name: str) -> list[str]:
+        chosen = {key: value for key, value in self.overrides.items() if key.split(".")[0] not in self.scales}
+        chosen |= {
+            key.removeprefix(f"{name}."): value for key, value in self.overrides.items() if key.startswith(f"{name}.")
+        }
+        reductions = self.scales[name]["quick"].split() if self.scale == "quick" else []
+        own_searches = ["hydra.sweeper.use_own_searches=true"] * self.search
+        kept = [text for text in reductions if text.partition("=")[0] not in chosen]
+        return [f"experiment={name}", *kept, *own_searches, *(f"{key}={value}" for key, value in chosen.items())]
+
+    def _manifest(self, name: str) -> Path:
+        decisive = [
+            text for text in self._arguments(name) if not text.startswith(("data_dir", "logger", "hydra/", "threads"))
+        ]
+        return writable(self.results / "sweeps") / f"{name}-{digest(decisive)}.json"
+
+    def _run(self, name: str) -> bool:
+        print(f"\n== {name}", flush=True)
+        places = f"results_dir={quoted(self.results)}", f"hydra.sweeper.manifest={quoted(self._manifest(name))}"
+        try:
+            launch(["-m", *self._arguments(name), *places])
+        except Stopped:
+            raise
+        except SystemExit as failure:
+            self.failures[name] = failure.code if isinstance(failure.code, str) else "Its overrides were refused."
+            print(self.failures[name], file=sys.stderr)
+        return name not in self.failures
+
+
+def _packaged(name: str) -> Any:
+    return OmegaConf.create((files("regrow.conf") / name).read_text(encoding="utf-8"))
