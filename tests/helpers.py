@@ -26,7 +26,8 @@ def fit(task, *callbacks, ckpt_path=None, data=None, **settings):
 
 def small_data(inputs, count=50, seed=0):
     generator = torch.Generator().manual_seed(seed)
-    examples = mlp.Examples.of(torch.randn(count, inputs, generator=generator), torch.arange(count) % 2)
+    pixels = torch.randint(-300, 1024, (count, inputs), generator=generator).clamp(min=0)
+    examples = mlp.Examples(pixels, torch.arange(count) % 2.0, 1 / 300, -1.1)
     return types.SimpleNamespace(train=examples, test=examples, fingerprint="", version=1)
 
 

@@ -69,8 +69,8 @@ class EvenOdd:
         digits = load_digits(data_dir, dataset)
         train, test = (_shrink(images, shrink).flatten(1) for images in digits[::2])
         mean, deviation = pixel_statistics(train)
-        self.train = Examples.of((train.float() - mean) / deviation, digits.train_labels % 2)
-        self.test = Examples.of((test.float() - mean) / deviation, digits.test_labels % 2)
+        self.train = Examples(train, digits.train_labels % 2.0, 1 / deviation, -mean / deviation)
+        self.test = Examples(test, digits.test_labels % 2.0, 1 / deviation, -mean / deviation)
         self.fingerprint = fingerprint(train, digits.train_labels, test, digits.test_labels)
 
 

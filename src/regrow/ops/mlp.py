@@ -4,7 +4,8 @@
 `picks` is [S, N]: the rows of the data that each seed sees.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -12,33 +13,43 @@ import torch
 from torch import Tensor
 
 from regrow.ops.backend import has_kernel
-from regrow.ops.kernels import frozen, masks, tiles, training
+from regrow.ops.kernels import frozen, masks, training
+from regrow.ops.kernels.layout import Images, layout, pack
 
 Sizes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """A data set, with its rows padded to the width that the kernels read."""
+    """Images whose inputs are `pixels * scale + background`, for whole `pixels` from 0 to 65,535."""
 
-    rows: Tensor
+    pixels: Tensor
     labels: Tensor
-    inputs: int
+    scale: float
+    background: float
 
-    @classmethod
-    def of(cls, inputs: Tensor, labels: Tensor) -> "Examples":
-        count = inputs.shape[1]
-        padding = int(tiles.plan((count, 1))[0, tiles.WIDTH]) - count
-        return cls(torch.nn.functional.pad(inputs.float(), (0, padding)), labels.float(), count)
+    @property
+    def inputs(self) -> int:
+        return self.pixels.shape[1]
+
+    @cached_property
+    def packed(self) -> Images:
+        return pack(self.pixels.numpy(), self.scale, self.background)
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        return self.pixels.float() * self.scale + self.background
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, picks: Tensor) -> Tensor:
-        return self.rows[:, : self.inputs][picks]
+        return self._rows.index_select(0, picks.flatten()).unflatten(0, picks.shape)
 
     def to(self, device: torch.device) -> "Examples":
-        return Examples(self.rows.to(device), self.labels.to(device), self.inputs)
+        if device == self.pixels.device:
+            return self
+        return replace(self, pixels=self.pixels.to(device), labels=self.labels.to(device))
 
 
 def shapes(sizes: Sizes) -> list[tuple[int, int]]:
@@ -75,7 +86,7 @@ def predict(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor) -> Ten
     """[S, N] outputs."""
     if has_kernel(weights):
         out = weights.new_empty(picks.shape)
-        frozen.predict(out, tiles.plan(sizes), weights, data.rows.view(-1), picks.contiguous())
+        frozen.predict(out, layout(sizes), weights, data.packed, picks.contiguous())
         return out
     layers = matrices(weights, shapes(sizes))
     return torch.cat([forward(layers, data[part])[-1][..., 0] for part in picks.split(2048, dim=1)], dim=1)
@@ -88,7 +99,7 @@ def predict_all(weights: Tensor, sizes: Sizes, data: Examples) -> Tensor:
 def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: int, lr: float) -> None:
     """Plain SGD on the mean squared error of consecutive batches, in place."""
     if has_kernel(weights):
-        training.train(weights, tiles.plan(sizes), data.rows.view(-1), picks.contiguous(), data.labels, batch, lr)
+        training.train(layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr)
         return
     layers = matrices(weights, shapes(sizes))
     for part in picks.split(batch, dim=1):

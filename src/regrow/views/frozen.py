@@ -9,7 +9,8 @@ from torch import Tensor
 from regrow.ops import mlp, random
 from regrow.ops.ablation import Stage, output_change
 from regrow.ops.backend import has_kernel
-from regrow.ops.kernels import ablation, frozen, tiles
+from regrow.ops.kernels import ablation, frozen
+from regrow.ops.kernels.layout import Images, Layout, layout
 from regrow.views.base import View
 
 
@@ -132,10 +133,12 @@ class _KernelView(FrozenView):
 
     def output_change(self, dropped: Tensor, first: int = 0) -> Tensor:
         picks = self.networks.picks(self.start + first, self.start + first + dropped.shape[1])
-        out = self.weights.new_empty(dropped.shape[:3])
-        ablation.output_change(out, *self._network, picks, dropped.int().contiguous())
+        out, dropped = self.weights.new_empty(dropped.shape[:3]), dropped.int().contiguous()
+        if dropped.numpy().view("uint32").max(initial=0) >= self.mask.shape[1]:  # The kernel checks no bounds.
+            raise IndexError(f"Positions of weights must be from 0 to {self.mask.shape[1] - 1}.")
+        ablation.output_change(out, *self._network, picks, dropped)
         return out
 
     @property
-    def _network(self) -> tuple[object, Tensor, Tensor]:
-        return tiles.plan(self.networks.sizes), self.weights, self.networks.data.rows.view(-1)
+    def _network(self) -> tuple[Layout, Tensor, Images]:
+        return layout(self.networks.sizes), self.weights, self.networks.data.packed

@@ -1,12 +1,9 @@
 """The matrix product and the decayed sum that the other kernels are built from."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from regrow.ops.kernels.compiler import Array, helper, inlined
-from regrow.ops.kernels.simd import Vector, element, fma, load, magnitude, splat, store, zeros
+from regrow.ops.kernels.compiler import Array, helper, inlined, inner
+from regrow.ops.kernels.simd import Vector, element, fma, load, splat, store, zeros
 
 ROWS = 5
 """Rows of a product that stay in registers. Matrices are padded to a multiple of it."""
@@ -15,66 +12,45 @@ SPAN = 512
 """Steps that are summed in float32 before the sum joins a float64 trace."""
 
 
-def _product(transform: Callable[[Vector], Vector]) -> Callable[..., Any]:
-    def product(
-        out: Array,
-        out_layout: tuple[int, int],
-        a: Array,
-        a_layout: tuple[int, int, int],
-        b: Array,
-        b_at: int,
-        b_rows: Array,
-        rows: int,
-        add: bool,
-    ) -> None:
-        """out[i] (+)= sum over k of a[i, k] * transform(b[k]), where out[i] and b[k] are Vectors.
+@inner
+def product(
+    out: Array,
+    out_layout: tuple[int, int],
+    a: Array,
+    a_layout: tuple[int, int, int],
+    b: Array,
+    b_at: int,
+    b_rows: Array,
+    rows: int,
+    add: bool,
+) -> None:
+    """out[i] (+)= sum over k of a[i, k] * b[k], where out[i] and b[k] are Vectors.
 
-        A layout is an offset followed by strides. b[k] starts at `b_at + b_rows[k]`.
-        """
-        out_at, out_step = out_layout
-        a_at, a_step, k_step = a_layout
-        for i in range(0, rows, ROWS):
-            o, at = out_at + i * out_step, a_at + i * a_step
-            s0 = s1 = s2 = s3 = s4 = splat(0.0)
-            for k in range(len(b_rows)):
-                v = transform(load(b, b_at + b_rows[k]))
-                s0 = fma(splat(element(a, at)), v, s0)
-                s1 = fma(splat(element(a, at + a_step)), v, s1)
-                s2 = fma(splat(element(a, at + 2 * a_step)), v, s2)
-                s3 = fma(splat(element(a, at + 3 * a_step)), v, s3)
-                s4 = fma(splat(element(a, at + 4 * a_step)), v, s4)
-                at += k_step
-            _put(out, o, s0, add)
-            _put(out, o + out_step, s1, add)
-            _put(out, o + 2 * out_step, s2, add)
-            _put(out, o + 3 * out_step, s3, add)
-            _put(out, o + 4 * out_step, s4, add)
-
-    product.__qualname__ += transform.__name__  # Compiled names must differ.
-    return helper(product)
+    A layout is an offset followed by strides. b[k] starts at `b_at + b_rows[k]`.
+    """
+    out_at, out_step = out_layout
+    a_at, a_step, k_step = a_layout
+    for i in range(0, rows, ROWS):
+        o, at = out_at + i * out_step, a_at + i * a_step
+        s0 = s1 = s2 = s3 = s4 = splat(0.0)
+        for k in range(len(b_rows)):
+            v = load(b, b_at + b_rows[k])
+            s0 = fma(splat(element(a, at)), v, s0)
+            s1 = fma(splat(element(a, at + a_step)), v, s1)
+            s2 = fma(splat(element(a, at + 2 * a_step)), v, s2)
+            s3 = fma(splat(element(a, at + 3 * a_step)), v, s3)
+            s4 = fma(splat(element(a, at + 4 * a_step)), v, s4)
+            at += k_step
+        _put(out, o, s0, add)
+        _put(out, o + out_step, s1, add)
+        _put(out, o + 2 * out_step, s2, add)
+        _put(out, o + 3 * out_step, s3, add)
+        _put(out, o + 4 * out_step, s4, add)
 
 
 @inlined
 def _put(out: Array, at: int, value: Vector, add: bool) -> None:
     store(out, at, load(out, at) + value if add else value)
-
-
-@inlined
-def _same(value: Vector) -> Vector:
-    return value
-
-
-@inlined
-def _absolute(value: Vector) -> Vector:
-    return magnitude(value)
-
-
-@inlined
-def _squared(value: Vector) -> Vector:
-    return value * value
-
-
-product, product_of_absolute, product_of_squared = _product(_same), _product(_absolute), _product(_squared)
 
 
 @helper
@@ -88,7 +64,7 @@ def span_weights(decay: float) -> Array:
     return weights
 
 
-@helper
+@inner
 def fold(trace: Array, span_sum: Array, retained: float) -> None:
     """Moves a span's float32 sum into the float64 trace."""
     for i in range(len(trace)):

@@ -19,14 +19,19 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _CACHE = platformdirs.user_cache_path("regrow") / "kernels" / hashlib.sha256(_SOURCES).hexdigest()[:16]
 
 
-def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+def helper(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     """Compiles a function that only kernels call."""
-    return numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+
+
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that makes no arrays, and so can skip the atomic reference counts on those that it is given."""
+    return helper(function, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that is too small to be worth a call."""
-    return numba.njit(function, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+    """An `inner` helper that is too small to be worth a call."""
+    return helper(function, _nrt=False, forceinline=True)
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:

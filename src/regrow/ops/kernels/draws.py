@@ -6,6 +6,7 @@ from regrow.ops.kernels import splitmix
 from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
 
 bits, below, centred = inlined(splitmix.bits), inlined(splitmix.below), inlined(splitmix.centred)
+_ROWS_AT_ONCE = 32  # Rows are drawn side by side, so that short ones fill vectors too.
 
 
 @kernel
@@ -29,18 +30,21 @@ def _floyd(out: Array, key: int, start: int, members: Array) -> None:
     rows, size = out.shape
     spare = len(members) - size
     taken_in = np.full(len(members), -1, np.int32)
-    rounded_up = (size + 7) // 8 * 8  # Whole vectors of draws leave no scalar tail.
-    ranks = np.empty(rounded_up, np.uint32)
-    for row in range(rows):
-        row_key = bits(key, start + row)
-        for j in range(rounded_up):
-            ranks[j] = below(bits(row_key, j), spare + j + 1)
+    row_keys, ranks = np.empty(_ROWS_AT_ONCE, np.int64), np.empty((size, _ROWS_AT_ONCE), np.uint32)
+    for first in range(0, rows, _ROWS_AT_ONCE):
+        for row in range(_ROWS_AT_ONCE):
+            row_keys[row] = bits(key, start + first + row)
         for j in range(size):
-            rank = ranks[j]
-            if taken_in[rank] == row:
-                rank = np.uint32(spare + j)
-            taken_in[rank] = row
-            out[row, j] = members[rank]
+            for row in range(_ROWS_AT_ONCE):
+                ranks[j, row] = below(bits(row_keys[row], j), spare + j + 1)
+        for row in range(min(_ROWS_AT_ONCE, rows - first)):
+            own, mark = out[first + row], np.int32(first + row)
+            for j in range(size):
+                rank = ranks[j, row]
+                if taken_in[rank] == mark:
+                    rank = np.uint32(spare + j)
+                taken_in[rank] = mark
+                own[j] = members[rank]
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from regrow.ops.kernels.blocks import ROWS, SPAN, fold, product, span_weights
-from regrow.ops.kernels.compiler import Array, helper, kernel, prange
+from regrow.ops.kernels.compiler import Array, helper, inner, kernel, prange
 from regrow.ops.kernels.simd import (
     LANES,
     at_least,
@@ -22,7 +22,7 @@ from regrow.ops.kernels.simd import (
 _TILE = 8 * ROWS
 
 
-@helper
+@inner
 def _copy(out: Array, source: Array) -> None:
     """Slice assignment takes seconds to compile."""
     for i in range(len(source)):

@@ -22,6 +22,7 @@ Vector = Any
 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(_INT, LANES)
 
 
 class _VectorType(types.Type):
@@ -56,7 +57,7 @@ def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
             1: lambda _, a: typed,
             2: lambda _, a, b: typed,
             3: lambda _, a, b, c: typed,
-            6: lambda _, a, b, c, d, e, f: typed,
+            5: lambda _, a, b, c, d, e: typed,
         }
         by_count[len(parameters)].__name__ = emit.__name__
         return intrinsic(by_count[len(parameters)])
@@ -65,6 +66,8 @@ def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
 
 
 _array = types.float32[::1]
+_shorts = types.uint16[::1]
+_words = types.uint32[::1]
 _index = types.int64
 
 
@@ -91,10 +94,10 @@ def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
     builder.store(value, _pointer(builder, data, offset), align=4)
 
 
-@_instruction(types.void, _array, _index)
+@_instruction(types.void, _words, _index)
 def prefetch(builder: Any, data: Any, offset: Any) -> None:
     address = _pointer(builder, data, offset, ir.IntType(8))
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
 @_instruction(_vector, types.float32)
@@ -107,6 +110,25 @@ def splat(builder: Any, value: Any) -> Any:
 def element(builder: Any, data: Any, offset: Any) -> Any:
     """`data[offset]` without the test for a negative index."""
     return builder.load(builder.gep(data, [offset]))
+
+
+@_instruction(_vector, _shorts, _index)
+def load_shorts(builder: Any, data: Any, offset: Any) -> Any:
+    shorts = builder.load(_pointer(builder, data, offset, ir.VectorType(ir.IntType(16), LANES)), align=2)
+    return builder.uitofp(shorts, _FLOATS)
+
+
+@_instruction(_vector, _words, _index)
+def splat_high_half(builder: Any, data: Any, offset: Any) -> Any:
+    word = builder.load(builder.gep(data, [offset]))
+    single = builder.insert_element(_INTS(ir.Undefined), word, _INT(0))
+    return builder.sitofp(builder.lshr(_shuffle(builder, single, single, [0] * LANES), _INTS([16] * LANES)), _FLOATS)
+
+
+@_instruction(_index, _words, _index, _index)
+def half(builder: Any, data: Any, offset: Any, which: Any) -> Any:
+    halves = _pointer(builder, data, offset, ir.IntType(16))
+    return builder.zext(builder.load(builder.gep(halves, [which])), offset.type)
 
 
 @_instruction(_vector, _vector, _vector, _vector)
@@ -150,16 +172,15 @@ def total(builder: Any, value: Any) -> Any:
 
 @_instruction(_vector, _vector)
 def _low_bits_as_exponent(builder: Any, value: Any) -> Any:
-    integers = ir.VectorType(_INT, LANES)
-    return builder.bitcast(builder.shl(builder.bitcast(value, integers), integers([23] * LANES)), _FLOATS)
+    return builder.bitcast(builder.shl(builder.bitcast(value, _INTS), _INTS([23] * LANES)), _FLOATS)
 
 
-@_instruction(types.void, _array, _index, _array, _index, types.int64[::1], _index)
-def transpose(builder: Any, out: Any, out_at: Any, source: Any, source_at: Any, rows: Any, row: Any) -> None:
-    """Moves a square of side REGISTER: `out[out_at + j * LANES + i] = source[source_at + rows[row + i] + j]`."""
+@_instruction(types.void, _array, _index, _array, _index, _index)
+def transpose(builder: Any, out: Any, out_at: Any, source: Any, source_at: Any, stride: Any) -> None:
+    """Moves a square of side REGISTER: `out[out_at + j * LANES + i] = source[source_at + i * stride + j]`."""
     kind = ir.VectorType(ir.FloatType(), REGISTER)
-    starts = [builder.load(builder.gep(rows, [builder.add(row, row.type(i))])) for i in range(REGISTER)]
-    square = [builder.load(_pointer(builder, source, builder.add(source_at, at), kind), align=4) for at in starts]
+    starts = [builder.add(source_at, builder.mul(stride, stride.type(i))) for i in range(REGISTER)]
+    square = [builder.load(_pointer(builder, source, at, kind), align=4) for at in starts]
     half = REGISTER // 2
     zips = [[at + lane // 2 + lane % 2 * REGISTER for lane in range(REGISTER)] for at in (0, half)]
     for _ in range(half.bit_length()):

@@ -1,82 +1,63 @@
-"""A bias-free ReLU network with one sigmoid output, evaluated on a tile of LANES examples.
+"""A bias-free ReLU network with one sigmoid output, evaluated on a tile of LANES examples. See `layout`."""
 
-A tile holds one Vector for each unit, with the examples on the lanes. Level 0 is the input,
-and layer l maps level l to level l+1.
-"""
-
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from regrow.ops.kernels.blocks import ROWS, product, product_of_absolute, product_of_squared
-from regrow.ops.kernels.compiler import Array, helper, inlined
+from regrow.ops.kernels.blocks import product
+from regrow.ops.kernels.compiler import Array, helper, inlined, inner
+from regrow.ops.kernels.layout import GROUP, PLAIN, SIZE, SLOT, SQUARED, UNITS_AT, WEIGHTS_AT, WIDTH, Images, Layout
 from regrow.ops.kernels.simd import (
     LANES,
     REGISTER,
     Vector,
     at_least,
+    fma,
+    half,
     load,
-    padded,
+    load_shorts,
+    magnitude,
     prefetch,
     sigmoid,
     splat,
+    splat_high_half,
     store,
     transpose,
     where_positive,
     zeros,
 )
 
-SIZE, WIDTH, UNITS_AT, WEIGHTS_AT = range(4)
-PLAIN, ABSOLUTE, SQUARED = range(3)
-
-
-@functools.cache
-def plan(sizes: tuple[int, ...]) -> Array:
-    """A row for each level: its size, padded width, offset in a tile, and its layer's offset in the weights.
-
-    One more row holds the totals.
-    """
-    widths = [padded(padded(size, ROWS)) for size in sizes]
-    areas = [padded(rows, ROWS) * width for rows, width in zip([*sizes[1:], 0], widths, strict=True)]
-    columns = [*sizes, 0], [*widths, 0], np.cumsum([0, *widths]) * LANES, np.cumsum([0, *areas])
-    return np.stack(columns, axis=1).astype(np.int64)
-
 
 class Network(NamedTuple):
     plan: Array
     weights: Array  # Padded with zeros, as the plan says.
+    columns: Array  # Layer 0 again, input by input, for LANES units at a time.
+    blank: Array  # Level 1's pre-activations for an image that is all background.
     sums: Array  # A tile of pre-activations.
-    units: Array  # A tile of activations.
+    units: Array  # A tile of activations, but for the inputs.
     slopes: Array  # A tile of derivatives with respect to the pre-activations.
     scratch: Array
     strides: Array  # k * LANES: the rows of a tile.
-    images: Array  # Where each example of the tile starts in the data.
+    pixels: Array  # Of the tile, example by example.
+    pixel_memory: Array  # The same as float32, to clear by the Vector.
+    starts: Array
+    entries: Array
+    scale: float
+    background: float
 
 
 @helper
-def network(plan: Array, flat: Array) -> Network:
+def network(layout: Layout, flat: Array, data: Images) -> Network:
+    (plan, wiring), (starts, entries, (scale, background)) = layout, data
     weights, tile = zeros(plan[-1, WEIGHTS_AT]), plan[-1, UNITS_AT]
-    slots = weight_slots(plan)
     for w in range(len(flat)):
-        weights[slots[w]] = flat[w]
-    strides = np.arange(0, tile, LANES)
-    images = np.zeros(LANES, np.int64)
-    return Network(plan, weights, zeros(tile), zeros(tile), zeros(tile), zeros(tile), strides, images)
-
-
-@helper
-def weight_slots(plan: Array) -> Array:
-    """Where each weight of the flat vector lies among the padded ones."""
-    slots = np.empty(plan[-1, WEIGHTS_AT], np.uint32)
-    count = 0
-    for layer in range(len(plan) - 2):
-        for i in range(plan[layer + 1, SIZE]):
-            at, row = plan[layer, WEIGHTS_AT] + i * plan[layer, WIDTH], slots[count:]
-            for j in range(plan[layer, SIZE]):
-                row[j] = at + j
-            count += plan[layer, SIZE]
-    return slots[:count]
+        weights[wiring[w, SLOT]] = flat[w]
+    first = zeros(plan[1, WEIGHTS_AT]), zeros(plan[1, WIDTH])
+    tiles = zeros(tile), zeros(tile), zeros(tile), zeros(LANES * LANES), np.arange(0, tile, LANES)
+    memory = zeros(LANES * plan[0, WIDTH] // 2)
+    net = Network(plan, weights, *first, *tiles, memory.view(np.uint16), memory, starts, entries, scale, background)
+    arrange_first_layer(net)
+    return net
 
 
 @inlined
@@ -84,16 +65,71 @@ def depth(net: Network) -> int:
     return len(net.plan) - 2
 
 
-@helper
+@inner
+def arrange_first_layer(net: Network) -> None:
+    """Must follow any change to its weights."""
+    inputs, width = net.plan[0, SIZE], net.plan[0, WIDTH]
+    for unit in range(0, net.plan[1, SIZE], LANES):
+        summed = splat(0.0)
+        for j in range(0, inputs, LANES):
+            flip(net.columns, unit * width + j * LANES, net.weights, unit * width + j, width)
+        for j in range(inputs):
+            summed = summed + load(net.columns, unit * width + j * LANES)
+        store(net.blank, unit, splat(net.background) * summed)
+
+
+@inlined
+def _term(net: Network, block: int, row: int, entry: int, summed: Vector) -> Vector:
+    j = half(net.entries, entry, 0)
+    net.pixels[np.uint64(row + j)] = half(net.entries, entry, 1)
+    return fma(splat_high_half(net.entries, entry), load(net.columns, block + j * LANES), summed)
+
+
+@inner
+def _first_layer(net: Network, picks: Array, first: int) -> None:
+    """Three pixels in four are background, so it starts from a blank image and adds the others."""
+    width, last = net.plan[0, WIDTH], len(picks) - 1
+    for at in range(0, len(net.pixel_memory), LANES):
+        store(net.pixel_memory, at, splat(0.0))
+    for unit in range(0, net.plan[1, SIZE], LANES):
+        for step in range(first, min(first + LANES, len(picks))):
+            image, later = np.uint32(picks[step]), np.int64(net.starts[np.uint32(picks[min(step + 8, last)])])
+            for line in range(5):
+                prefetch(net.entries, later + 16 * line)
+            block, row = unit * width, (step - first) * width
+            a = b = c = d = splat(0.0)
+            entry, stop = np.int64(net.starts[image]), np.int64(net.starts[image + np.uint32(1)])
+            while entry < stop:
+                a, b = _term(net, block, row, entry, a), _term(net, block, row, entry + 1, b)
+                c, d = _term(net, block, row, entry + 2, c), _term(net, block, row, entry + 3, d)
+                entry += GROUP
+            store(net.scratch, (step - first) * LANES, fma(splat(net.scale), (a + b) + (c + d), load(net.blank, unit)))
+        flip(net.sums, net.plan[1, UNITS_AT] + unit * LANES, net.scratch, 0, LANES)
+
+
+@inlined
+def inputs(net: Network, lane: int, first: int) -> Vector:
+    """Of one example of the tile, from input `first` on. Past the last input they are background."""
+    return fma(load_shorts(net.pixels, lane * net.plan[0, WIDTH] + first), splat(net.scale), splat(net.background))
+
+
+@inner
+def inputs_as_rows(net: Network, first: int, form: int) -> None:
+    for lane in range(LANES):
+        x = inputs(net, lane, first)
+        store(net.scratch, lane * LANES, x if form == PLAIN else x * x if form == SQUARED else magnitude(x))
+
+
+@inner
 def linear(net: Network, layer: int) -> None:
-    """The pre-activations of level `layer + 1`."""
+    """The pre-activations of level `layer + 1`, for any layer but the first."""
     plan = net.plan
     out, a = (plan[layer + 1, UNITS_AT], LANES), (plan[layer, WEIGHTS_AT], plan[layer, WIDTH], 1)
-    inputs = net.strides[: plan[layer, SIZE]]
-    product(net.sums, out, net.weights, a, net.units, plan[layer, UNITS_AT], inputs, plan[layer + 1, SIZE], False)
+    below = net.strides[: plan[layer, SIZE]]
+    product(net.sums, out, net.weights, a, net.units, plan[layer, UNITS_AT], below, plan[layer + 1, SIZE], False)
 
 
-@helper
+@inlined
 def activate(net: Network, level: int) -> None:
     at = net.plan[level, UNITS_AT]
     if level == depth(net):
@@ -108,32 +144,17 @@ def output(net: Network) -> Vector:
     return load(net.units, net.plan[depth(net), UNITS_AT])
 
 
-@helper
-def forward(net: Network, data: Array, picks: Array, first: int) -> None:
-    """Evaluates the examples `picks[first:]`. Lanes past the end repeat the last one."""
-    width, inputs, last = net.plan[0, WIDTH], net.plan[0, SIZE], len(picks) - 1
-    for lane in range(LANES):
-        net.images[lane] = picks[min(first + lane, last)] * width
-    for lane in range(0, LANES, REGISTER):
-        for column in range(0, inputs, REGISTER):
-            transpose(net.units, column * LANES + lane, data, column, net.images, lane)
-    # The next tile's images arrive from memory in instalments, while the first layer is computed.
-    units, out_at, lane = net.plan[1, SIZE], net.plan[1, UNITS_AT], 0
-    for i in range(0, units, ROWS):
-        while lane * units < LANES * min(i + ROWS, units):
-            image = picks[min(first + LANES + lane, last)] * width
-            for column in range(0, inputs, 16):
-                prefetch(data, image + column)
-            lane += 1
-        out, a = (out_at + i * LANES, LANES), (i * width, width, 1)
-        product(net.sums, out, net.weights, a, net.units, 0, net.strides[:inputs], ROWS, False)
+@inner
+def forward(net: Network, picks: Array, first: int) -> None:
+    """Evaluates `picks[first:]`. Lanes past the end hold leftovers."""
+    _first_layer(net, picks, first)
     activate(net, 1)
     for layer in range(1, depth(net)):
         linear(net, layer)
         activate(net, layer + 1)
 
 
-@helper
+@inner
 def backward(net: Network, output_slope: Vector) -> None:
     """Fills `slopes`, given the derivative with respect to the output."""
     plan, f = net.plan, output(net)
@@ -146,35 +167,33 @@ def backward(net: Network, output_slope: Vector) -> None:
             store(net.slopes, unit, where_positive(load(net.units, unit), load(net.slopes, unit)))
 
 
-@helper
-def add_outer_products(out: Array, net: Network, left: Array, data: Array, lanes: int, form: int) -> None:
-    """out[i, j] += sum over the first `lanes` examples of left[i] * form(input j), in every layer."""
-    plan = net.plan
+@inner
+def add_outer_products(out: Array, net: Network, left: Array, count: int, form: int) -> None:
+    """out[i, j] += sum over the tile's first `count` examples of left[i] * form(input j), in every layer."""
+    plan, lanes = net.plan, net.strides[:count]
     for layer in range(depth(net)):
         a, rows = (plan[layer + 1, UNITS_AT], LANES, 1), plan[layer + 1, SIZE]
         for column in range(0, plan[layer, SIZE], LANES):
-            b, b_at, b_rows = data, column, net.images[:lanes]
-            if layer > 0:
-                _examples_as_rows(net, plan[layer, UNITS_AT] + column * LANES)
-                b, b_at, b_rows = net.scratch, 0, net.strides[:lanes]
-            at = (plan[layer, WEIGHTS_AT] + column, plan[layer, WIDTH])
-            if form == ABSOLUTE:
-                product_of_absolute(out, at, left, a, b, b_at, b_rows, rows, True)
-            elif form == SQUARED:
-                product_of_squared(out, at, left, a, b, b_at, b_rows, rows, True)
+            if layer == 0:
+                inputs_as_rows(net, column, form)
             else:
-                product(out, at, left, a, b, b_at, b_rows, rows, True)
+                flip(net.scratch, 0, net.units, plan[layer, UNITS_AT] + column * LANES, LANES)
+                for at in range(0, LANES * LANES * (form == SQUARED), LANES):  # A ReLU is its own absolute value.
+                    store(net.scratch, at, load(net.scratch, at) * load(net.scratch, at))
+            place = (plan[layer, WEIGHTS_AT] + column, plan[layer, WIDTH])
+            product(out, place, left, a, net.scratch, 0, lanes, rows, True)
 
 
-@helper
-def _examples_as_rows(net: Network, at: int) -> None:
-    for unit in range(0, LANES, REGISTER):
-        for lane in range(0, LANES, REGISTER):
-            transpose(net.scratch, lane * LANES + unit, net.units, at + lane, net.strides, unit)
+@inner
+def flip(out: Array, out_at: int, source: Array, at: int, stride: int) -> None:
+    """Transposes a square of side LANES."""
+    for row in range(0, LANES, REGISTER):
+        for column in range(0, LANES, REGISTER):
+            transpose(out, out_at + column * LANES + row, source, at + row * stride + column, stride)
 
 
-@helper
-def targets(net: Network, labels: Array, picks: Array, first: int) -> Vector:
-    for lane in range(LANES):
-        net.scratch[lane] = labels[picks[min(first + lane, len(picks) - 1)]]
+@inner
+def targets(net: Network, labels: Array, picks: Array) -> Vector:
+    for lane in range(len(picks)):
+        net.scratch[lane] = labels[picks[lane]]
     return load(net.scratch, 0)
