@@ -44,7 +44,7 @@ class Examples:
         return len(self.labels)
 
     def __getitem__(self, picks: Tensor) -> Tensor:
-        return self._rows.index_select(0, picks.flatten()).unflatten(0, picks.shape)
+        return self._rows.index_select(0, picks.flatten()).view(*picks.shape, self.inputs)
 
     def to(self, device: torch.device) -> "Examples":
         if device == self.pixels.device:
