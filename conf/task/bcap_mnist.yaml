@@ -16,5 +16,6 @@ task:
   lr: 0.1
   optimizer:
     _target_: torch.optim.SGD
+    fused: true
     momentum: 0.9
     weight_decay: 0.0005

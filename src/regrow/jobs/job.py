@@ -35,6 +35,7 @@ class Job:
     def __init__(self, config: Config, name: str) -> None:
         self.config, self.name = config, name
         torch.set_num_threads(config["threads"] or _DEFAULT_THREADS)
+        bytes(2**25 - 2**16)  # Once it has freed such a block, glibc stops handing each step's memory back.
         seeds = range(config["seed"], config["seed"] + config["runs"])
         self._callbacks()
         self._logger = build("logger", config["logger"]) if "_target_" in config["logger"] else None

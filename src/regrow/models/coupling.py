@@ -94,7 +94,7 @@ def survey(model: nn.Module) -> dict[nn.Module, Coupling | _Obstacle]:
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, Layer) or super().is_leaf_module(module, name)
+        return isinstance(module, Layer | _DropoutNd) or super().is_leaf_module(module, name)
 
     def call_module(self, module: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
         return super().call_module(module, module.forward, args, kwargs)  # Hooks must not see proxies.

@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 from regrow.errors import InputError
 from regrow.models.coupling import Coupling, survey
 from regrow.models.layers import Layer
-from regrow.models.perceptron import DropConnect
+from regrow.models.perceptron import DropConnect, QuickDropout
 from regrow.models.running import unfused_attention
 from regrow.models.surgery import by_unit, keep_units
 from regrow.models.taps import Tap
@@ -28,8 +28,8 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
         Tap.strip(module)
         for name, child in module.named_children():
             setattr(module, name, getattr(child, "_orig_mod", child))
-        if type(module) is DropConnect:
-            module.__class__ = nn.Linear  # type: ignore[assignment]
+        if type(module) in (DropConnect, QuickDropout):
+            module.__class__ = type(module).__bases__[0]
     model.zero_grad()
     coupled = [found for found in survey(model).values() if isinstance(found, Coupling)]
     while _remove_dead_units(model, coupled, example):

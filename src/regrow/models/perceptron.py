@@ -3,11 +3,27 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from regrow.errors import flag, fraction, one_of
+from regrow.ops import random
+from regrow.ops.backend import has_kernel
 
 _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "gelu": nn.GELU}
+
+
+def _drop(values: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout, seeded by torch. On a CPU torch's own draws would take a quarter of a training step."""
+    if not (training and rate and has_kernel(values)):
+        return nn.functional.dropout(values, rate, training)
+    kept = random.uniform(torch.randint(2**62, (1,)), 0, values.numel()).gt_(2 * rate - 1)
+    return values * kept.div_(1 - rate).view(values.shape).to(values.dtype)
+
+
+class QuickDropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return _drop(input, self.p, self.training)
 
 
 class DropConnect(nn.Linear):
@@ -16,7 +32,7 @@ class DropConnect(nn.Linear):
     rate = 0.5
 
     def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(input, nn.functional.dropout(self.weight, self.rate, self.training), self.bias)
+        return nn.functional.linear(input, _drop(self.weight, self.rate, self.training), self.bias)
 
 
 def perceptron(
@@ -28,17 +44,13 @@ def perceptron(
     batch_norm: bool = False,
 ) -> nn.Sequential:
     """`sizes` runs from the inputs to the classes. DropConnect acts on the hidden layers' incoming weights."""
-    for name, rate in {
-        "dropout": dropout,
-        "input_dropout": input_dropout,
-        "drop_connect": drop_connect,
-    }.items():
+    for name, rate in {"dropout": dropout, "input_dropout": input_dropout, "drop_connect": drop_connect}.items():
         fraction(name, rate, zero=True)
-    modules: list[nn.Module] = [nn.Flatten(), nn.Dropout(input_dropout)]
+    modules: list[nn.Module] = [nn.Flatten(), QuickDropout(input_dropout)]
     for inputs, outputs in pairwise(sizes[:-1]):
         layer = (DropConnect if drop_connect else nn.Linear)(inputs, outputs)
         if isinstance(layer, DropConnect):
             layer.rate = drop_connect
         modules += [layer, *[nn.BatchNorm1d(outputs)] * flag("batch_norm", batch_norm)]
-        modules += [_ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), nn.Dropout(dropout)]
+        modules += [_ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), QuickDropout(dropout)]
     return nn.Sequential(*modules, nn.Linear(sizes[-2], sizes[-1]))
