@@ -10,6 +10,7 @@ defaults:
   - task: synthetic
   - experiment: null
   - override hydra/sweeper: regrow
+  - override hydra/help: regrow
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -28,6 +29,3 @@ hydra:
   output_subdir: null
   run:
     dir: .
-  help:
-    app_name: regrow
-    header: "regrow: prune and regrow neural networks while they learn.\n\n  regrow task=synthetic estimator=ideal runs=30\n  regrow -m task=mnist_prune pruner=magnitude,gradient,dropout\n  regrow -m experiment=fig6_2\n"

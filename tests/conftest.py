@@ -1,8 +1,10 @@
 import os
+import signal
 
 import numpy as np
 import pytest
 import torch
+from commands import Command
 
 from regrow.ops import use_kernels
 
@@ -41,3 +43,13 @@ def real_data():
     if not os.environ.get("REGROW_DATA_DIR"):
         pytest.skip("set REGROW_DATA_DIR to run the tests on real data")
     return os.environ["REGROW_DATA_DIR"]
+
+
+@pytest.fixture
+def regrow(tmp_path, data_dir, capsys):
+    """The command, in this process. `regrow("a=1 b=2")` returns what it printed, or raises SystemExit."""
+    command = Command(tmp_path / "my results", data_dir, capsys)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield command
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -15,10 +15,7 @@ from regrow.merging import LeastSquares
 folder, results = Path(sys.argv[1]), {}
 for name, make in (METHODS | {"bcap": lambda: [BCAP(LeastSquares(widths=[5, 4]))]}).items():
     for label, resume in (name, None), (f"{name} resumed", folder / name / "epoch=0.ckpt"):
-        model, saver = (
-            Plain(mlp(), torch.optim.Adam),
-            ModelCheckpoint(folder / label, "{epoch}", save_top_k=-1),
-        )
+        model, saver = (Plain(mlp(), torch.optim.Adam), ModelCheckpoint(folder / label, "{epoch}", save_top_k=-1))
         settings = {"strategy": "ddp", "devices": 2, "max_epochs": 3, "enable_checkpointing": True}
         trainer = fit(model, *make(), saver, data=batches(count=64), ckpt_path=resume, **settings)
         results[label] = model.state_dict()

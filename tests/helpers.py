@@ -7,12 +7,7 @@ from lightning import Trainer
 from regrow.ops import mlp
 from regrow.tasks import MnistPrune
 
-QUIET = {
-    "logger": False,
-    "enable_checkpointing": False,
-    "enable_progress_bar": False,
-    "enable_model_summary": False,
-}
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
 def fit(task, *callbacks, ckpt_path=None, data=None, **settings):

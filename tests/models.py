@@ -1,5 +1,7 @@
 """Users' models, which know nothing of regrow."""
 
+from itertools import pairwise
+
 import torch
 from lightning import LightningModule
 from torch import nn
@@ -34,7 +36,7 @@ def seeded(build):
 
 @seeded
 def mlp(activation=nn.ReLU, dropout=0.0, sizes=(6, 10, 10)):
-    layers = [(nn.Linear(a, b), activation(), nn.Dropout(dropout)) for a, b in zip(sizes, sizes[1:], strict=False)]
+    layers = [(nn.Linear(a, b), activation(), nn.Dropout(dropout)) for a, b in pairwise(sizes)]
     return nn.Sequential(*(module for three in layers for module in three), nn.Linear(sizes[-1], 3))
 
 

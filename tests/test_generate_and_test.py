@@ -144,10 +144,7 @@ def test_a_decorrelator_that_is_off_changes_nothing():
 
 @pytest.mark.parametrize("features", [5, 6])
 def test_resampling_keeps_correlated_pairs_and_refills_uniformly(features):
-    units, estimator = (
-        Synthetic(range(1500), features=features, teacher_features=1).units[0],
-        RandomPairs(4, 10),
-    )
+    units, estimator = (Synthetic(range(1500), features=features, teacher_features=1).units[0], RandomPairs(4, 10))
     state = estimator.initial(units, torch.device("cpu"))
     state["pairs"][:] = torch.tensor([[0, 1], [0, 2], [1, 2], [3, 4]])
     state["r"][:] = torch.tensor([0.3, -0.9, 0.84, 0.85], dtype=torch.float64)

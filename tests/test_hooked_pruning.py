@@ -39,10 +39,7 @@ METHODS = {
         GenerateAndTest(Adaptable(), rate=0.03, maturity=2, seed=1),
     ],
     "screened": lambda: [GenerateAndTest(Refit(0.9), Screened(10, 20), every=3, seed=1)],
-    "both": lambda: [
-        WeightPruner(Magnitude(), every=2, amount=9, seed=1),
-        GenerateAndTest(Random(), every=3, seed=1),
-    ],
+    "both": lambda: [WeightPruner(Magnitude(), every=2, amount=9, seed=1), GenerateAndTest(Random(), every=3, seed=1)],
     "bcap": lambda: [BCAP(LeastSquares(budget=0.05), every=1)],
 }
 
@@ -82,12 +79,7 @@ def test_magnitude_ranks_globally_or_by_layer():
     for scope in "global", "layer":
         model = Plain(mlp(), lr=0)
         before = [layer.weight.detach().abs().clone() for layer in model.network[::3]]
-        fit(
-            model,
-            pruner := WeightPruner(Magnitude(), 1, 1000, 0.5, scope=scope),
-            data=batches(),
-            max_epochs=1,
-        )
+        fit(model, pruner := WeightPruner(Magnitude(), 1, 1000, 0.5, scope=scope), data=batches(), max_epochs=1)
         for weight, mask in zip(before, pruner.masks.values(), strict=True):
             pool = weight if scope == "layer" else torch.cat([each.flatten() for each in before])
             assert torch.equal(mask, weight > pool.median())
@@ -95,22 +87,12 @@ def test_magnitude_ranks_globally_or_by_layer():
 
 def test_the_cubic_schedule():
     pruner, counts = WeightPruner(Magnitude(), every=2, sparsity=0.8, start=4, end=10), []
-    fit(
-        Plain(mlp()),
-        pruner,
-        AfterEachStep(lambda *_: counts.append(zeros(pruner))),
-        data=batches(),
-        max_epochs=3,
-    )
+    fit(Plain(mlp()), pruner, AfterEachStep(lambda *_: counts.append(zeros(pruner))), data=batches(), max_epochs=3)
     assert counts[1::2] == [0, *(round(152 * (1 - (1 - part / 4) ** 3)) for part in (1, 2, 3, 4)), 152]
 
 
 def test_layers_are_chosen_by_name_or_type():
-    for layers, names in [
-        (nn.Conv2d, ["0", "3"]),
-        (["network.8", "*.0"], ["0", "8"]),
-        ("network", ["0", "3", "8"]),
-    ]:
+    for layers, names in [(nn.Conv2d, ["0", "3"]), (["network.8", "*.0"], ["0", "8"]), ("network", ["0", "3", "8"])]:
         fit(
             Plain(convnet()),
             pruner := WeightPruner(Magnitude(), 1, layers=layers),
@@ -156,15 +138,7 @@ def test_rigl_grows_where_the_gradient_is_largest_and_changes_nothing_else():
 def test_saving_changes_nothing_and_a_resumed_run_is_exact(name, tmp_path):
     def run(*more, **settings):
         model = Plain(mlp(), torch.optim.Adam)
-        fit(
-            model,
-            *METHODS[name](),
-            *more,
-            data=batches(),
-            max_epochs=4,
-            enable_checkpointing=bool(more),
-            **settings,
-        )
+        fit(model, *METHODS[name](), *more, data=batches(), max_epochs=4, enable_checkpointing=bool(more), **settings)
         return model
 
     straight = run()

@@ -33,14 +33,8 @@ NETWORKS = {
     "linear": (mlp, (6,)),
     "tied": (seeded(Twice), (6,)),
     "sequence": (chain(lambda: nn.Linear(6, 5), lambda: nn.ReLU(inplace=True)), (4, 6)),
-    "conv1d": (
-        chain(lambda: nn.Conv1d(2, 3, 2, padding="same", dilation=2, padding_mode="circular")),
-        (2, 5),
-    ),
-    "conv2d": (
-        chain(lambda: nn.Conv2d(4, 6, (3, 2), stride=(2, 1), padding=1, groups=2), nn.Tanh),
-        (4, 4, 3),
-    ),
+    "conv1d": (chain(lambda: nn.Conv1d(2, 3, 2, padding="same", dilation=2, padding_mode="circular")), (2, 5)),
+    "conv2d": (chain(lambda: nn.Conv2d(4, 6, (3, 2), stride=(2, 1), padding=1, groups=2), nn.Tanh), (4, 4, 3)),
     "conv3d": (chain(lambda: nn.Conv3d(1, 2, 2)), (1, 3, 3, 2)),
 }
 

@@ -60,11 +60,7 @@ def test_units_of_different_ages_and_equal_usefulness_score_equally(criterion):
 
     class Equalise(Callback):
         def on_train_batch_start(self, *_):
-            (
-                nn.init.ones_(network[0].weight),
-                nn.init.zeros_(network[0].bias),
-                nn.init.ones_(network[2].weight),
-            )
+            (nn.init.ones_(network[0].weight), nn.init.zeros_(network[0].bias), nn.init.ones_(network[2].weight))
 
     replacer = GenerateAndTest(criterion, every=7)
     fit(Plain(network, lr=0), Equalise(), replacer, data=batches(count=8), max_epochs=10)
@@ -117,18 +113,10 @@ def test_refit_replaces_a_copy_without_changing_the_outputs(make):
 def test_screening_finds_the_missing_feature():
     """The class is the sign of input 0, which no unit reads."""
     x = torch.randn(512, 6, generator=torch.Generator().manual_seed(0))
-    network, replacer = (
-        mlp(nn.Tanh, sizes=(6, 5)),
-        GenerateAndTest(Magnitude(), Screened(300), every=1, seed=0),
-    )
+    network, replacer = (mlp(nn.Tanh, sizes=(6, 5)), GenerateAndTest(Magnitude(), Screened(300), every=1, seed=0))
     network[0].weight.data[:, 0] = 0
     network[0].weight.data[:, 1:3] = 0
-    fit(
-        Plain(network, lr=0),
-        replacer,
-        data=DataLoader(TensorDataset(x, (x[:, 0] > 0).long()), 512),
-        max_epochs=1,
-    )
+    fit(Plain(network, lr=0), replacer, data=DataLoader(TensorDataset(x, (x[:, 0] > 0).long()), 512), max_epochs=1)
     new = network[0].weight[newest(replacer, "network.0")[0]].abs()
     assert new[0] > 4 * new[1:3].max()
 
@@ -183,8 +171,7 @@ def test_an_export_made_during_training_loads_without_this_package(tmp_path):
     class Exporting(Callback):
         def on_train_epoch_end(self, trainer, pl_module):
             torch.save(
-                [export(model, torch.zeros(1, 6)) for model in (pl_module, pl_module.network)],
-                tmp_path / "models.pt",
+                [export(model, torch.zeros(1, 6)) for model in (pl_module, pl_module.network)], tmp_path / "models.pt"
             )
 
     fit(Plain(mlp()), WeightPruner(Gradient(), 1, 40), Exporting(), data=batches(), max_epochs=1)

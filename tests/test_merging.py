@@ -196,10 +196,7 @@ def test_the_schedule_goes_on_and_the_checkpoint_loads(tmp_path):
             optimizer = super().configure_optimizers()
             return [optimizer], [torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)]
 
-    model, callbacks = (
-        Scheduled(mlp()),
-        [BCAP(Pairwise(widths=[6, 5]), start=2), ModelCheckpoint(tmp_path, "last")],
-    )
+    model, callbacks = (Scheduled(mlp()), [BCAP(Pairwise(widths=[6, 5]), start=2), ModelCheckpoint(tmp_path, "last")])
     trainer = fit(model, *callbacks, data=batches(), max_epochs=4, enable_checkpointing=True)
     assert trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.05 * (1 + math.cos(math.pi / 2)) / 2)
     x = torch.randn(4, 6)

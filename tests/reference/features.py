@@ -8,13 +8,7 @@ class Learner:
     """Shah 2023, Alg. 3 to 5, as the experiments ran them."""
 
     def __init__(self, incoming, lr, l2, floor=0.001, decay=0.999):
-        self.incoming, self.lr, self.l2, self.floor, self.decay = (
-            np.array(incoming, float),
-            lr,
-            l2,
-            floor,
-            decay,
-        )
+        self.incoming, self.lr, self.l2, self.floor, self.decay = (np.array(incoming, float), lr, l2, floor, decay)
         d = len(self.incoming)
         self.w, self.mu, self.var, self.utility, self.age = (
             np.zeros(d),

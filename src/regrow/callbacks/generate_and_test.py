@@ -134,13 +134,13 @@ class GenerateAndTest(Method):
             utility, offered, most = self._judge(units, count, view)
             keys = random.keys(units.seeds, f"new units of {units.name} at {view.stop}", view.device)
             generated = self.generator.generate(self.state[f"generator of {units.name}"], units, offered, most, keys)
-            plans.append((units, *units.agree(*generated), utility))
+            chosen, incoming = units.agree(*generated)
+            plans.append((units, chosen, incoming, utility))
         for units, chosen, *_ in plans:
             if isinstance(self.criterion, UnitCriterion):
                 self.criterion.hand_over(self.state[f"criterion of {units.name}"], units, chosen)
-        for plan in reversed(
-            plans
-        ):  # Last first, or a later layer's new weights would read an earlier one's new units.
+        # Last first, or a later layer's new weights would read an earlier one's new units.
+        for plan in reversed(plans):
             self._replace(*plan, view.stop)
         for method in self._masked:
             method.host.hold()

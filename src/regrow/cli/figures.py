@@ -1,6 +1,8 @@
 """The `regrow-figures` command: runs the experiments that are missing, draws their figures, and writes a report."""
 
+import shlex
 import sys
+import textwrap
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -28,17 +30,19 @@ _OWN_KEYS = ("scale", "figures", "search", "results_dir", "output_dir")
 
 def main() -> None:
     with command():
-        _Figures(settings("regrow-figures", __doc__, _KEYS, _OWN_KEYS)).make()
+        scales: Any = OmegaConf.to_container(_packaged("scales.yaml"), resolve=True)
+        known = [name for name in scales if not name.startswith("search")]
+        keys = f"{_KEYS}\n\n{textwrap.fill('figures: ' + ', '.join(known), 110, subsequent_indent='  ')}"
+        _Figures(settings("regrow-figures", __doc__, keys, _OWN_KEYS), scales, known).make()
 
 
 class _Figures:
-    def __init__(self, given: dict[str, Any]) -> None:
-        self.scales: Any = OmegaConf.to_container(_packaged("scales.yaml"), resolve=True)
+    def __init__(self, given: dict[str, Any], scales: dict[str, Any], known: list[str]) -> None:
+        self.scales = scales
         self.scale = one_of("scale", given.pop("scale", "quick"), ("quick", "full"))
         self.search = flag("search", given.pop("search", False))
         self.results = writable(results_folder(given.pop("results_dir", "results")))
         self.output = writable(results_folder(given.pop("output_dir", self.results / "figures" / self.scale)))
-        known = [name for name in self.scales if not name.startswith("search")]
         wanted = given.pop("figures", [name for name in known if not self.scales[name].get("optional")])
         wanted = known if wanted == "all" else wanted if isinstance(wanted, list) else [wanted]
         self.names = [one_of("Each of figures", name, known) for name in dict.fromkeys(wanted)]
@@ -55,13 +59,12 @@ class _Figures:
         self._announce([*searches, *self.names])
         for name in searches:
             self._run(name)
-        sections, reduced = [], self.scale == "quick"
         for name in self.names:
             if self._run(name):
-                sections.append(
-                    report.section(name, Sweep.listed(self.results, self._manifest(name)), self.output, reduced)
-                )
-        print(f"\nReport: {report.write(sections, self.failures, self.output, reduced)}")
+                sweep = Sweep.listed(self.results, self._manifest(name))
+                line = shlex.join(["regrow", "-m", *self._decisive(name)])
+                report.section(name, sweep, self.output, line, reduced=self.scale == "quick")
+        print(f"\nReport: {report.write(self.output, self.failures)}")
         if self.failures:
             raise InputError(f"Not made: {', '.join(self.failures)}. The same command runs only what is left.")
 
@@ -83,11 +86,12 @@ class _Figures:
         kept = [text for text in reductions if text.partition("=")[0] not in chosen]
         return [f"experiment={name}", *kept, *own_searches, *(f"{key}={value}" for key, value in chosen.items())]
 
+    def _decisive(self, name: str) -> list[str]:
+        incidental = ("data_dir", "logger", "hydra/", "hydra.launcher", "threads", "trainer.enable_progress_bar")
+        return [text for text in self._arguments(name) if not text.lstrip("+~").startswith(incidental)]
+
     def _manifest(self, name: str) -> Path:
-        decisive = [
-            text for text in self._arguments(name) if not text.startswith(("data_dir", "logger", "hydra/", "threads"))
-        ]
-        return writable(self.results / "sweeps") / f"{name}-{digest(decisive)}.json"
+        return writable(self.results / "sweeps") / f"{name}-{digest(self._decisive(name))}.json"
 
     def _run(self, name: str) -> bool:
         print(f"\n== {name}", flush=True)

@@ -30,12 +30,7 @@ class Mixed(Criterion):
     """The thesis's own suggestion: the gradient criterion up to the sparsity `switch`, then the dropout pruner."""
 
     def __init__(
-        self,
-        switch: float = 0.65,
-        gradient_decay: float = 0.999,
-        decay: float = 0.999,
-        p: float = 0.01,
-        k: int = 1,
+        self, switch: float = 0.65, gradient_decay: float = 0.999, decay: float = 0.999, p: float = 0.01, k: int = 1
     ) -> None:
         self.switch = fraction("switch", switch)
         self.criteria = Gradient(fraction("gradient_decay", gradient_decay)), Dropout(p, decay, k)

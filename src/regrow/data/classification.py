@@ -64,11 +64,7 @@ class Mnist(InMemory):
     """Standardised by the mean and deviation of all training pixels, without augmentation."""
 
     def __init__(
-        self,
-        data_dir: str | None = None,
-        batch_size: int = 256,
-        validation: float = 0.08,
-        dataset: str = "MNIST",
+        self, data_dir: str | None = None, batch_size: int = 256, validation: float = 0.08, dataset: str = "MNIST"
     ) -> None:
         digits = load_digits(data_dir, dataset)
         mean, deviation = pixel_statistics(digits.train_images)

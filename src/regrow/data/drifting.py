@@ -25,14 +25,7 @@ class FlippingBits(nn.Module):
     outgoing: Tensor
 
     def __init__(
-        self,
-        seeds: tuple[int, ...],
-        steps: int,
-        slow: int,
-        fast: int,
-        period: int,
-        flip_one: bool,
-        units: int,
+        self, seeds: tuple[int, ...], steps: int, slow: int, fast: int, period: int, flip_one: bool, units: int
     ) -> None:
         super().__init__()
         if fast > _MOST_FAST_BITS:
@@ -66,7 +59,7 @@ class FlippingBits(nn.Module):
         )
 
     def _within(self, period: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
-        """A period has few distinct examples, so they are computed once and looked up. All sums are whole, and exact."""
+        """A period has few distinct examples, so they are computed once and looked up. All sums are exact."""
         start, stop = max(start, period * self.period), min(stop, (period + 1) * self.period)
         seeds, count = len(self.keys), len(self.fast)
         x = torch.cat(

@@ -12,12 +12,7 @@ from regrow.data.files import data_folder, fingerprint, provide
 from regrow.errors import InputError, one_of
 from regrow.ops.mlp import Examples
 
-_FILES = (
-    "train-images-idx3-ubyte",
-    "train-labels-idx1-ubyte",
-    "t10k-images-idx3-ubyte",
-    "t10k-labels-idx1-ubyte",
-)
+_FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 
 
 class Digits(NamedTuple):
@@ -36,9 +31,7 @@ def load_digits(data_dir: str | None, dataset: str = "MNIST") -> Digits:
         return Path(getattr(torchvision.datasets, dataset)(scratch, download=True).raw_folder)
 
     paths = provide(
-        data_folder(data_dir) / one_of("dataset", dataset, ("MNIST", "FashionMNIST")) / "raw",
-        _FILES,
-        download,
+        data_folder(data_dir) / one_of("dataset", dataset, ("MNIST", "FashionMNIST")) / "raw", _FILES, download
     )
     digits = Digits(*(_read_idx(path, (28, 28) if "images" in path.name else ()) for path in paths))
     for images, labels, path in zip(digits[::2], digits[1::2], paths[1::2], strict=True):

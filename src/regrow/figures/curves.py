@@ -31,14 +31,7 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
             continue
         bins = np.arange(len(table)) * min(points, len(table)) // len(table)
         steps, band = table.index.to_series().groupby(bins).mean(), estimate(table.groupby(bins).mean())
-        panel.plot(
-            steps,
-            band.mean,
-            label=annotated(label, arm),
-            linewidth=1.5,
-            marker="." * (len(steps) < 3),
-            **line,
-        )
+        panel.plot(steps, band.mean, label=annotated(label, arm), linewidth=1.5, marker="." * (len(steps) < 3), **line)
         panel.fill_between(steps, band.low, band.high, color=line["color"], alpha=0.15, linewidth=0)
         if not arm.diverged:
             settled.append(np.nanmax(np.fmax(band.high, band.mean)))

@@ -1,41 +1,42 @@
 """Draws the figures, judges their claims, and writes the report."""
 
 import base64
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jinja2
 
 from regrow.figures import beyond, slides, style, thesis
-from regrow.figures.claims import Claim, Finding
 from regrow.figures.curves import annotated
 from regrow.results import Sweep
 
 FIGURES = thesis.FIGURES | slides.FIGURES | beyond.FIGURES
 
 
-class Section(NamedTuple):
-    name: str
-    title: str
-    picture: str
-    """A PNG, in base 64."""
-    method: str
-    findings: list[tuple[Claim, Finding]]
-
-
-def section(name: str, sweep: Sweep, folder: Path, reduced: bool) -> Section:
+def section(name: str, sweep: Sweep, folder: Path, command: str, reduced: bool) -> None:
+    """Writes a figure, and its findings as JSON. `command` made the sweep."""
     specification, arms = FIGURES[name], sweep.arms
     title = specification.title + " (reduced scale)" * reduced
-    picture = style.save(specification.draw(arms, title), folder / name).read_bytes()
-    findings = [(claim, claim.judge(arms)) for claim in specification.claims]
-    return Section(name, title, base64.b64encode(picture).decode(), _method(sweep), findings)
+    style.save(specification.draw(arms, title), folder / name)
+    findings = [{"claim": c.text, "published": c.published, **c.judge(arms)._asdict()} for c in specification.claims]
+    record = {"title": title, "reduced": reduced, "command": command, "method": _method(sweep), "findings": findings}
+    (folder / f"{name}.json").write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def write(sections: Sequence[Section], failures: Mapping[str, str], folder: Path, reduced: bool) -> Path:
-    """`report.html` stands alone. `claims.md` has the same tables, and links to the pictures beside it."""
-    values: dict[str, Any] = {"sections": sections, "failures": failures, "reduced": reduced}
+def write(folder: Path, failures: Mapping[str, str]) -> Path:
+    """Gathers all the folder's figures, whenever they were made, but for those that have just failed.
+
+    `report.html` stands alone. `claims.md` has the same tables, and links to the pictures beside it.
+    """
+    sections = [
+        json.loads((folder / f"{name}.json").read_bytes())
+        | {"name": name, "picture": base64.b64encode((folder / f"{name}.png").read_bytes()).decode()}
+        for name in FIGURES
+        if name not in failures and all((folder / f"{name}.{kind}").is_file() for kind in ("json", "png"))
+    ]
+    values = {"sections": sections, "failures": failures, "reduced": any(each["reduced"] for each in sections)}
     for name in "report.html", "claims.md":
         source = (files("regrow.figures") / f"{name}.jinja").read_text(encoding="utf-8")
         template = jinja2.Template(source, autoescape=name.endswith("html"), trim_blocks=True)

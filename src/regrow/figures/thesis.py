@@ -42,10 +42,10 @@ def _against_pairs(arms: Arms, title: str) -> Figure:
         scores, pairs = over(arms, metric, _LAST_HALF_MILLION), list(tried)
         for method in "none", "random", "ideal":
             band = estimate([scores[tried[n] if method == "random" else method] for n in pairs])
-            look = {"color": style.METHOD_COLOURS[method], "marker": "o" * (method == "random")}
+            colour = style.METHOD_COLOURS[method]
             label = ", ".join([method, *troubled]) if method == "random" else annotated(method, arms[method])
-            panel.plot(pairs, band.mean, label=label, **look)
-            panel.fill_between(pairs, band.low, band.high, color=look["color"], alpha=0.15, linewidth=0)
+            panel.plot(pairs, band.mean, label=label, color=colour, marker="o" * (method == "random"))
+            panel.fill_between(pairs, band.low, band.high, color=colour, alpha=0.15, linewidth=0)
         panel.set(xscale="log", xlabel="random pairs", ylabel=style.AXIS_LABELS[metric])
         panel.set_xticks(pairs, map(str, pairs))
         panel.minorticks_off()

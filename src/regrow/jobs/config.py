@@ -14,6 +14,7 @@ from regrow.errors import InputError, flag, fraction, positive, whole
 Config = dict[str, Any]
 
 METHOD_GROUPS = ("pruner", "estimator", "generator")
+_MOST_RUNS = 100_000
 _KEYS = {
     *METHOD_GROUPS,
     *("task", "data", "schedule", "decorrelator", "trainer", "logger", "callbacks", "score", "task_defaults"),
@@ -35,6 +36,8 @@ def resolve(composed: DictConfig) -> Config:
     if unknown:
         raise InputError(f"Unknown key {unknown[0]}. Remove it; `regrow --help` lists the keys.")
     config["seed"], config["runs"] = whole("seed", config["seed"], least=0), whole("runs", config["runs"])
+    if config["runs"] > _MOST_RUNS:
+        raise InputError(f"runs must be at most {_MOST_RUNS:,}. Run more in parts, by sweeping over seed.")
     for key in "steps", "threads":
         config[key] = None if config[key] is None else whole(key, config[key])
     flag("kernels", config["kernels"])

@@ -86,9 +86,7 @@ class Job:
             if run and len(histories) > 1:
                 Tracker(run).send(first.metrics, first.steps, values, first.steps[-1])
             spent = zip(
-                ("seconds", "cpu_seconds"),
-                torch.stack(seconds).sum(dim=0).round(decimals=2).tolist(),
-                strict=True,
+                ("seconds", "cpu_seconds"), torch.stack(seconds).sum(dim=0).round(decimals=2).tolist(), strict=True
             )
             self.result.describe(self.config, provenance | dict(spent))
             rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}

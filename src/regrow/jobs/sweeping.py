@@ -20,15 +20,7 @@ from regrow.jobs.config import results_folder
 from regrow.jobs.experiments import Planned, expand, quoted
 
 FAILURE = "failure.txt"
-_UNNAMED = (
-    "data_dir",
-    "results_dir",
-    "threads",
-    "experiment",
-    "hydra",
-    "logger",
-    "trainer.enable_progress_bar",
-)
+_UNNAMED = ("data_dir", "results_dir", "threads", "experiment", "hydra", "logger", "trainer.enable_progress_bar")
 
 
 def job_name(overrides: Sequence[str]) -> str:

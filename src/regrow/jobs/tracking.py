@@ -33,18 +33,9 @@ class Wandb:
     """One run a job. Unless `online`, nothing leaves the machine."""
 
     def __init__(
-        self,
-        online: bool = False,
-        project: str = "regrow",
-        entity: str | None = None,
-        group: str | None = None,
+        self, online: bool = False, project: str = "regrow", entity: str | None = None, group: str | None = None
     ) -> None:
-        self.online, self.project, self.entity, self.group = (
-            flag("online", online),
-            str(project),
-            entity,
-            group,
-        )
+        self.online, self.project, self.entity, self.group = (flag("online", online), str(project), entity, group)
 
     @contextmanager
     def run(self, folder: Path, identifier: str, name: str, config: dict[str, Any]) -> Iterator[Any]:

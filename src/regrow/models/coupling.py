@@ -20,17 +20,7 @@ _MIXING = {"softmax", "softmin", "log_softmax", "glu", "layer_norm", "group_norm
 _MIXING_ACTIVATIONS = nn.Softmax | nn.Softmin | nn.LogSoftmax | nn.Softmax2d | nn.GLU | nn.MultiheadAttention
 _UNTAGGED_ELEMENTWISE = {
     *("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "contiguous", "float", "truediv"),
-    *(
-        "relu6",
-        "hardswish",
-        "hardtanh",
-        "selu",
-        "celu",
-        "softsign",
-        "tanhshrink",
-        "log_sigmoid",
-        "_threshold",
-    ),
+    *("relu6", "hardswish", "hardtanh", "selu", "celu", "softsign", "tanhshrink", "log_sigmoid", "_threshold"),
 }
 
 
@@ -184,7 +174,7 @@ def _elementwise(module: nn.Module | None, name: str) -> bool:
     if module is not None:
         activation = type(module).__module__ == nn.ReLU.__module__ and not isinstance(module, _MIXING_ACTIVATIONS)
         shared = not isinstance(module, nn.PReLU) or module.num_parameters == 1
-        return (activation and shared) or isinstance(module, _DropoutNd | nn.Identity)
+        return bool(activation and shared) or isinstance(module, _DropoutNd | nn.Identity)
     overloads = getattr(torch.ops.aten, name.rstrip("_"), None)
     tags = [getattr(overloads, overload).tags for overload in overloads.overloads()] if overloads else []
     return name in _UNTAGGED_ELEMENTWISE or any(torch.Tag.pointwise in each for each in tags)

@@ -18,6 +18,9 @@ from regrow.ops.kernels.layout import Images, layout, pack
 
 Sizes = tuple[int, ...]
 
+MOST_WEIGHTS = 2**24
+"""The kernels address weights in 32 bits."""
+
 
 @dataclass(frozen=True)
 class Examples:

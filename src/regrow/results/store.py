@@ -82,7 +82,4 @@ def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
         elif key not in ("_name_", *PATHS):
-            yield (
-                f"{prefix}{key}",
-                json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value,
-            )
+            yield (f"{prefix}{key}", json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value)

@@ -132,12 +132,7 @@ class Sweep:
         for label, arm in self.arms.items():
             scores = arm.scores()
             score = estimate(scores)
-            row = {
-                "method": label,
-                "mean": float(score.mean),
-                "low": float(score.low),
-                "high": float(score.high),
-            }
+            row = {"method": label, "mean": float(score.mean), "low": float(score.low), "high": float(score.high)}
             seeds = {"seeds": len(scores), "diverged": arm.diverged, "missing": arm.missing}
             rows.append(row | seeds | self._varying_of(arm))
         table = pd.DataFrame(rows)
@@ -156,11 +151,7 @@ def _keys(arms: list[Arm]) -> list[str]:
 
     def priority(key: str) -> tuple[int, bool, int]:
         derived = key.endswith((".version", ".fingerprint", "_target_")) or key == "schedule"
-        return (
-            _GROUPS.index(key) if key in _GROUPS else len(_GROUPS),
-            derived,
-            rank.get(key.split(".")[0], len(rank)),
-        )
+        return (_GROUPS.index(key) if key in _GROUPS else len(_GROUPS), derived, rank.get(key.split(".")[0], len(rank)))
 
     return sorted(dict.fromkeys(key for arm in arms for key in arm.settings), key=priority)
 

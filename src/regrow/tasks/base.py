@@ -10,6 +10,7 @@ from torch import Tensor
 
 from regrow.data.windows import Windows
 from regrow.errors import InputError, whole
+from regrow.memory import require_memory
 from regrow.ops.backend import trace_dtype
 from regrow.schedules import Periodic
 from regrow.tasks.history import History
@@ -77,6 +78,8 @@ class StreamTask(Task):
         grid = Periodic(log_every, log_start)
         self._rows = Periodic(grid.every, grid.first % grid.every)
         self._tail_sums: dict[str, Tensor] = {}
+        values = self._rows.count(self.steps) * (len(self.metrics) + 2) * len(self.seeds)
+        require_memory(40 * values, "Lower steps or runs, or raise task.log_every.")
 
     def advance(self, window: range, measured: range) -> dict[str, Tensor]:
         """Takes the window's steps, and returns [S, len(measured)] values whose means the next row needs."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from regrow.data.files import fingerprint
 from regrow.errors import InputError, fraction, positive, whole, widths
+from regrow.memory import require_memory
 from regrow.models.perceptron import perceptron
 from regrow.models.running import evaluating
 from regrow.ops import random
@@ -48,6 +50,8 @@ class Classifier(Task):
             inputs, classes, examples = self._read(data)
             self.epochs = whole("epochs", epochs) if steps is None else math.ceil(whole("steps", steps) / examples)
             super().__init__(seeds, self.epochs * examples)
+            weights = sum(map(math.prod, pairwise([inputs, *hidden, classes])))
+            require_memory(20 * weights + 64 * max(hidden) ** 2, "Narrow task.hidden.")
             self._reseed("initialisation")
             self.blueprint: dict[str, Any] = {
                 "sizes": [inputs, *hidden, classes],
@@ -125,10 +129,7 @@ class Classifier(Task):
                 classes = max(classes, int(batch[1].max()) + 1)
         if not sizes:
             raise InputError(f"{type(data).__name__} gives no training batch. Check its size and drop_last.")
-        self.fingerprint, self._batches = (
-            fingerprint(torch.tensor(list("".join(digests).encode()))),
-            len(sizes),
-        )
+        self.fingerprint, self._batches = (fingerprint(torch.tensor(list("".join(digests).encode()))), len(sizes))
         return batch[0][0].numel(), classes, sum(sizes)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:

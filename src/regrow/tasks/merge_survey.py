@@ -43,12 +43,7 @@ class MergeSurvey(Callback):
         pl_module.tables["merges"] = rows
 
     def _trials(self, widths: Sequence[int]) -> list[tuple[str, str, float, Merger]]:
-        kinds = {
-            "bcap": Grouped,
-            "bcap_pairs": Pairwise,
-            "least_squares": LeastSquares,
-            "weight_norm": WeightNorm,
-        }
+        kinds = {"bcap": Grouped, "bcap_pairs": Pairwise, "least_squares": LeastSquares, "weight_norm": WeightNorm}
         trials: list[tuple[str, str, float, Merger]] = [
             ("bcap", "angle", angle, Grouped(angle, keep=0)) for angle in self.angles
         ]

@@ -9,7 +9,8 @@ from lightning import Trainer
 from torch import Tensor
 
 from regrow.data.mnist import EvenOdd
-from regrow.errors import positive, whole, widths
+from regrow.errors import InputError, positive, whole, widths
+from regrow.memory import require_memory
 from regrow.ops import mlp, random
 from regrow.ops.backend import trace_dtype
 from regrow.tasks.base import StreamTask
@@ -50,6 +51,10 @@ class MnistTrain(StreamTask):
         self.data, self.networks, self.fingerprint = data, networks, data.fingerprint
         self.lr, self.batch_size = positive("lr", lr), whole("batch_size", batch_size)
         self.sizes = (data.train.inputs, *widths("hidden", hidden), 1)
+        count = sum(outputs * inputs for outputs, inputs in mlp.shapes(self.sizes))
+        if count > mlp.MOST_WEIGHTS:
+            raise InputError(f"The network has {count:,} weights, past the limit of {mlp.MOST_WEIGHTS:,}. Narrow it.")
+        require_memory(len(self.seeds) * (60 * count + 40 * epoch), "Lower runs, or narrow task.hidden.")
         layers = [
             random.uniform(random.keys(self.seeds, f"layer {layer}"), 0, outputs * inputs, 1 / math.sqrt(inputs))
             for layer, (outputs, inputs) in enumerate(mlp.shapes(self.sizes))
@@ -59,12 +64,7 @@ class MnistTrain(StreamTask):
     @property
     def recipe(self) -> dict[str, Any]:
         """All that a seed's trained network depends on, but for the device."""
-        settings = {
-            "steps": self.steps,
-            "lr": self.lr,
-            "batch_size": self.batch_size,
-            "sizes": list(self.sizes),
-        }
+        settings = {"steps": self.steps, "lr": self.lr, "batch_size": self.batch_size, "sizes": list(self.sizes)}
         return settings | {"version": [self.version, self.data.version], "data": self.fingerprint}
 
     def on_fit_start(self) -> None:

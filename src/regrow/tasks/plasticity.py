@@ -12,6 +12,7 @@ from regrow.data.drifting import FlippingBits, PermutedImages
 from regrow.data.files import fingerprint
 from regrow.data.mnist import load_digits
 from regrow.errors import InputError, flag, one_of, positive, whole, widths
+from regrow.memory import require_memory
 from regrow.ops import random
 from regrow.ops.online import ACTIVATIONS, Perceptron
 from regrow.tasks.base import StreamTask
@@ -51,6 +52,8 @@ class _Online(StreamTask):
             raise InputError("lr * l2 must be below 1, or the decay overshoots 0. Lower one of them.")
         sizes = (ends[0], *([] if hidden in ([], ()) else widths("hidden", hidden)), ends[1])
         self.network = Perceptron(sizes, one_of("activation", activation, ACTIVATIONS))
+        floats = 4 * self.network.size + self.window * (3 * sizes[0] + 12 * sum(sizes[1:]))
+        require_memory(4 * len(self.seeds) * floats, "Lower runs or task.window, or narrow task.hidden.")
         self.register_buffer("flat", torch.zeros(len(self.seeds), self.network.size))
         for layer, (weights, _) in enumerate(self.network.layers(self.flat)):
             keys = random.keys(self.seeds, f"layer {layer}")
@@ -77,10 +80,7 @@ class _Online(StreamTask):
 
     def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
         sizes = torch.cat([weights.flatten(1) for weights, _ in self._layers], dim=1).abs().cpu().numpy()
-        row: dict[str, Tensor | float] = {
-            **means,
-            "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float)),
-        }
+        row: dict[str, Tensor | float] = {**means, "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float))}
         first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
         x, y = self.stream(first, self.position)
         if hidden := self.network.descend(self.flat, x, y, 0.0, 0.0).values[:-1]:
@@ -139,10 +139,7 @@ class PermutedMnist(_Online):
         images, labels = load_digits(data_dir)[:2]
         steps = whole("tasks", tasks) * len(labels) if steps is None else steps
         super().__init__(seeds, steps, len(labels), (images[0].numel(), 10), hidden, **learner)
-        self.stream, self.fingerprint = (
-            PermutedImages(self.seeds, images, labels),
-            fingerprint(images, labels),
-        )
+        self.stream, self.fingerprint = (PermutedImages(self.seeds, images, labels), fingerprint(images, labels))
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         largest, guesses = outputs.max(dim=2)

@@ -9,6 +9,7 @@ from torch import Tensor
 from regrow.data.teacher import Teacher, random_features
 from regrow.errors import flag, fraction, one_of, positive, whole
 from regrow.estimators import AllPairs
+from regrow.memory import require_memory
 from regrow.ops import features as ops
 from regrow.ops import random
 from regrow.tasks.base import StreamTask
@@ -56,18 +57,18 @@ class Synthetic(StreamTask):
         width = ops.padded_width(self.features)
         super().__init__(seeds, steps, min(whole("window", window), max(1, _WINDOW_FLOATS // width)), log_every)
         self.lr, self.l2 = positive("lr", lr), positive("l2", l2, zero=True)
-        self.normaliser = (
-            fraction("normaliser_decay", normaliser_decay),
-            positive("variance_floor", variance_floor),
-        )
+        self.normaliser = (fraction("normaliser_decay", normaliser_decay), positive("variance_floor", variance_floor))
         self.maturity, self.units = whole("maturity", maturity, least=0), [_Features(self)]
         self._all_pairs = AllPairs() if flag("correlations", correlations) else None
         self._correlations: State = {}
         if self._all_pairs:
             self._all_pairs.check(self.units[0])
+        drawn = (width + whole("teacher_features", teacher_features)) * self.inputs
+        floats = self.window * (width + 2 * self.inputs + 8) + 8 * drawn
+        require_memory(4 * len(self.seeds) * floats, "Lower runs, task.window or the numbers of features.")
         self.teacher = Teacher(
             self.seeds,
-            whole("teacher_features", teacher_features),
+            int(teacher_features),
             self.inputs,
             positive("input_limit", input_limit),
             one_of("teacher", teacher, ("standardised", "centred", "raw")),

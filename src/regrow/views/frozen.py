@@ -82,12 +82,7 @@ class FrozenView(View):
     def _stages(self) -> list[Stage]:
         layers = self.split(self.weights)
         return [
-            Stage(
-                layer[:, None],
-                inputs,
-                inputs @ layer.mT,
-                partial(mlp.activate, is_output=layer is layers[-1]),
-            )
+            Stage(layer[:, None], inputs, inputs @ layer.mT, partial(mlp.activate, is_output=layer is layers[-1]))
             for layer, inputs in zip(layers, self._levels, strict=False)
         ]
 

@@ -63,16 +63,11 @@ class HookedUnits(Units):
         if not inputs:
             return {}
         targets = -self.host.view.output_gradients(self._consumers[0]).nan_to_num(0, 0, 0)
-        return {
-            "inputs": torch.cat(inputs)[None],
-            "activations": self.activations().values[:, 0],
-            "targets": targets,
-        }
+        return {"inputs": torch.cat(inputs)[None], "activations": self.activations().values[:, 0], "targets": targets}
 
     def respond(self, examples: State, candidates: Tensor) -> Tensor:
         return torch.cat(
-            [examples["activations"], self.coupling.activate((examples["inputs"] @ candidates.mT)[0])[None]],
-            dim=2,
+            [examples["activations"], self.coupling.activate((examples["inputs"] @ candidates.mT)[0])[None]], dim=2
         )
 
     def draw(self, keys: Tensor, count: int) -> Tensor:

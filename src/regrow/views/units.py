@@ -96,7 +96,7 @@ class Units(ABC):
 
     @abstractmethod
     def respond(self, examples: State, candidates: Tensor) -> Tensor:
-        """[S, N, d + K] activations of the present units, then of units with the weights `candidates` [S, K, fan-in]."""
+        """[S, N, d + K] activations of the present units, then of those with weights `candidates` [S, K, fan-in]."""
 
     def normalised(self, statistics: State, decay: float) -> Signals:
         """The activations with zero mean and unit variance (Shah 2023, Alg. 4), corrected for the units' ages."""

@@ -106,9 +106,7 @@ def _learn(errors: Array, z: Array, y: Array, weights: Array, lr: float, shrink:
             v = load(w, column)
             v = fma(splat(rate * error), load(flat, now + column), fma(splat(-loss), v, v))
             store(
-                w,
-                column,
-                fma(splat(rate * next_error), load(flat, following + column), fma(splat(-next_loss), v, v)),
+                w, column, fma(splat(rate * next_error), load(flat, following + column), fma(splat(-next_loss), v, v))
             )
     _copy(weights, w)
 
@@ -121,13 +119,7 @@ def learn(errors: Array, z: Array, y: Array, weights: Array, lr: float, shrink: 
 
 @helper
 def _replay(
-    out: Array,
-    path: Array,
-    z: Array,
-    errors: Array,
-    initial: Array,
-    scales: Array,
-    rates: tuple[float, float, float],
+    out: Array, path: Array, z: Array, errors: Array, initial: Array, scales: Array, rates: tuple[float, float, float]
 ) -> None:
     (count, width), flat, (lr, shrink, decay) = z.shape, z.reshape(-1), rates
     example_weights, span_sum, w = span_weights(decay), zeros(width), initial.copy()

@@ -5,19 +5,7 @@ import math
 import numpy as np
 
 from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
-from regrow.ops.kernels.simd import (
-    LANES,
-    Vector,
-    at_least,
-    fma,
-    load,
-    magnitude,
-    sigmoid,
-    splat,
-    store,
-    total,
-    zeros,
-)
+from regrow.ops.kernels.simd import LANES, Vector, at_least, fma, load, magnitude, sigmoid, splat, store, total, zeros
 
 RELU, TANH, SIGMOID = range(3)
 INPUTS, OUTPUTS, WIDTH, WEIGHTS_AT, UNITS_AT, RECORD_AT = range(6)
@@ -52,11 +40,7 @@ def _measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: fl
                 store(w, at, load(w, at) * splat(factor))
                 if j < inputs:
                     row = row + magnitude(load(w, at))
-                    store(
-                        incoming,
-                        units_at + column,
-                        load(incoming, units_at + column) + magnitude(load(w, at)),
-                    )
+                    store(incoming, units_at + column, load(incoming, units_at + column) + magnitude(load(w, at)))
             if layer > 0 and j < inputs:
                 outgoing[plan[layer - 1, UNITS_AT] + j] = total(row)
 
@@ -96,10 +80,7 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
             for column in range(0, width, LANES):
                 even, odd, at = load(w, weights_at + inputs * width + column), splat(0.0), weights_at + column
                 for k in range(count):
-                    even, odd = (
-                        odd,
-                        fma(splat(sources[layer, k]), load(w, at + active[layer, k] * width), even),
-                    )
+                    even, odd = (odd, fma(splat(sources[layer, k]), load(w, at + active[layer, k] * width), even))
                 summed = (even + odd) * splat(scale)
                 store(sums, units_at + column, summed)
                 store(values, units_at + column, summed if layer == last else _activate(summed, activation))

@@ -66,10 +66,7 @@ def _pair_sum(out: Array, z: Array, pairs: Array, decay: float) -> None:
     for start in range(0, len(z), SPAN):
         steps = min(SPAN, len(z) - start)
         for first in range(0, steps, 16):  # Few enough rows to stay in the cache.
-            rows, weights = (
-                z[start + first : start + min(steps, first + 16)],
-                example_weights[SPAN - steps + first :],
-            )
+            rows, weights = (z[start + first : start + min(steps, first + 16)], example_weights[SPAN - steps + first :])
             for pair in range(len(out)):
                 i, j, partial = np.uint64(pairs[pair, 0]), np.uint64(pairs[pair, 1]), np.float32(0)
                 for t in range(len(rows)):

@@ -1,0 +1,38 @@
+defaults:
+  - default
+
+app_name: regrow
+template: |
+  regrow: prune and regrow neural networks while they learn.
+
+    regrow task=synthetic estimator=ideal runs=30
+    regrow -m task=mnist_prune pruner=magnitude,gradient,dropout      (-m sweeps over the lists)
+    regrow -m experiment=fig6_2                                       (regrow-figures --help lists them)
+
+  task=             each brings its paper's settings
+    synthetic         online regression on random features, which are replaced (the default)
+    mnist_train       trains small networks to tell even digits from odd
+    mnist_prune       prunes those networks, frozen, a weight at a time
+    bcap_mnist, bcap_thyroid, bcap_iris     train a classifier, and merge its similar units
+    slow_regression, permuted_mnist         the two loss-of-plasticity benchmarks
+    synthetic_as_written, mnist_prune_as_written     the thesis's text, where its experiments differ
+
+  pruner=           none, or
+    weights and units   random, magnitude, activation, gradient, ideal, dropout, mixed, signed
+    units               contribution, adaptable, refit
+    merging             bcap, bcap_pairs, least_squares
+  estimator=        of correlation, for the decorrelator: none, ideal, random
+  generator=        of new units: random, screened
+
+  Common keys
+    seed, runs, steps                  the seeds from `seed` on, and the examples for each
+    pruner.decay, pruner.p, pruner.k   the trace's decay; the dropout pruner's share and passes
+    estimator.pairs                    pairs that the random estimator tracks
+    schedule.every, schedule.start     steps between events; steps before the first
+    task.lr, task.l2, task.features, task.teacher_features, task.hidden
+    data_dir, results_dir              by default REGROW_DATA_DIR or your cache folder; ./results
+    logger, logger.online              wandb (offline unless logger.online=true) or none
+    trainer.accelerator, threads       cpu, gpu or mps; the cores that a job uses
+    hydra/launcher                     joblib, slurm or ray_pool, to run a sweep in parallel
+
+  Add `--cfg job` to any command to see all its keys. See also regrow-summary, regrow-figures and regrow-dashboard.

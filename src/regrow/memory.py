@@ -1,0 +1,14 @@
+"""Refuses a job that cannot fit in memory, before it asks for any."""
+
+import psutil
+
+from regrow.errors import InputError
+
+
+def require_memory(estimate: int, advice: str) -> None:
+    """`estimate` is in bytes. `advice` names the settings that drive it."""
+    if estimate > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"This job needs about {estimate / 2**30:,.0f} GB of memory, and the machine has {total / 2**30:.0f}. "
+            f"{advice} Seeds can be run in parts, as in -m runs=10 seed=0,10,20, and are pooled in the results."
+        )

@@ -1,0 +1,72 @@
+"""Runs the commands as a user would, on small jobs."""
+
+import signal
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from regrow.cli import run
+from regrow.jobs.fitting import Checkpointer
+from regrow.results import Result
+
+SYNTHETIC = "task=synthetic steps=6000 schedule.every=1000 task.log_every=500 task.maturity=900"
+PRUNE = "task=mnist_prune steps=3000 schedule.every=100 task.epochs=3 task.hidden=[6,5]"
+REGRESSION = "task=slow_regression steps=3000 task.log_every=500 task.flip_every=700 schedule.rate=0.001"
+PERMUTED = "task=permuted_mnist task.tasks=3 task.hidden=[12,12] schedule.rate=0.001"
+IRIS = "task=bcap_iris task.epochs=20 task.hidden=[30] task.dropout=0.1 schedule.start=5 schedule.every=10"
+
+
+class Command:
+    def __init__(self, results_dir, data_dir, capsys):
+        self.results_dir, self.data_dir, self.capsys = results_dir, data_dir, capsys
+
+    def arguments(self, line):
+        defaults = {"results_dir": self.results_dir, "data_dir": self.data_dir, "logger": "none", "threads": 1}
+        words = line.split() if isinstance(line, str) else line
+        given = {word.partition("=")[0] for word in words}
+        return [*words, *(f"{key}={value}" for key, value in defaults.items() if key not in given)]
+
+    def __call__(self, line):
+        return self.call(run.main, self.arguments(line))
+
+    def call(self, main, arguments):
+        self.capsys.readouterr()
+        with mock.patch.object(sys, "argv", ["regrow", *arguments]):
+            main()
+        return "".join(self.capsys.readouterr())
+
+    def result(self, line):
+        return Result(self(line).split("Results: ")[1].splitlines()[0])
+
+    def refusal(self, line):
+        with pytest.raises(SystemExit) as stop:
+            self(line)
+        message = str(stop.value.code) + "".join(self.capsys.readouterr())
+        assert stop.value.code
+        assert "Traceback" not in message
+        return message
+
+    def interrupt(self, line, position):
+        """As Ctrl-C would, once the job's task has reached `position`."""
+        after_batch = Checkpointer.on_train_batch_end
+
+        def stop(checkpointer, trainer, task, *rest):
+            if task.position >= position and checkpointer.path.name.startswith("checkpoint"):
+                checkpointer.signal = signal.SIGINT
+            after_batch(checkpointer, trainer, task, *rest)
+
+        with mock.patch.object(Checkpointer, "on_train_batch_end", stop), pytest.raises(SystemExit) as stopped:
+            self(line)
+        assert stopped.value.code == 130
+
+    def start(self, line, **options):
+        command = [sys.executable, "-m", "regrow.cli.run", *self.arguments(line)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+    def jobs(self):
+        return [Result(path.parent) for path in sorted(self.results_dir.glob("*/provenance.json"))]
+
+    def elsewhere(self, name):
+        return Command(self.results_dir.with_name(name), self.data_dir, self.capsys)

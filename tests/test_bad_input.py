@@ -1,0 +1,99 @@
+"""Each mistake ends before any training, with a message that names it."""
+
+import shutil
+import subprocess
+import sys
+import urllib.error
+from importlib.resources import files
+
+import pytest
+import torchvision
+from commands import IRIS, PRUNE, REGRESSION
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("pruner.decai=0.9", "pruner.decai"),
+        ("+pruner.decai=0.9", "Unknown key pruner.decai"),
+        ("+colour=red", "Unknown key colour"),
+        ("-m pruner.decai=0.9,0.99", "pruner.decai"),
+        ("pruner=wanda", "pruner/wanda"),
+        ("runs=0", "runs must be a whole number of at least 1"),
+        ("runs=1e9", "runs must be at most"),
+        ("runs=100000 task.features=1000 task.correlations=false", "GB of memory"),
+        ("steps=1e15", "GB of memory"),
+        ("steps=2.5", "steps must be a whole number"),
+        ("seed=-1", "seed must be"),
+        ("task.lr=fast", "lr must be a number above 0"),
+        ("pruner.decay=1", "decay must be above 0 and below 1"),
+        ("estimator=random estimator.pairs=301", "more than the 300 pairs"),
+        ("schedule.share=0.01", "rounds to none"),
+        ("task.features=25000", "task.correlations=false"),
+        ("pruner=bcap", "cannot be the unit criterion"),
+        ("pruner=none estimator=ideal", "needs one GenerateAndTest"),
+        ("pruner=signed steps=1e4", "no second-order scores"),
+        ("trainer.accelerator=abacus", "abacus"),
+        ("trainer.devices=2", "runs on one device"),
+        ("trainer.precision=bf16-mixed", "computes in float32"),
+        ("experiment=fig6_2", "Add -m"),
+        ("results_dir=/dev/null/results", "Cannot write to"),
+        (f"{PRUNE} pruner.p=0", "p must be above 0"),
+        (f"{PRUNE} steps=1e6", "10,000 prunes, but the network has 1,211 weights"),
+        (f"{PRUNE} pruner=refit", "cannot be the weight criterion"),
+        (f"{PRUNE} estimator=ideal", "cannot use estimator=ideal"),
+        (f"{PRUNE} task.hidden=[5000,5000]", "past the limit"),
+        ("task=mnist_train pruner=magnitude", "cannot use pruner=magnitude"),
+        (f"{IRIS} pruner=gradient", "cannot be the merger"),
+        (f"{IRIS} pruner.widths=[3,3]", "widths has 2 entries"),
+        (f"{IRIS} task.hidden=[1000000]", "GB of memory"),
+        (f"{REGRESSION} schedule.rate=2", "rate must be"),
+        (f"{REGRESSION} task.activation=swish", "relu, tanh, sigmoid"),
+        (f"{REGRESSION} task.hidden=[]", "no units to replace"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(regrow, line, message):
+    assert message in regrow.refusal(line)
+    assert not regrow.jobs()
+    assert not list(regrow.results_dir.glob("networks/*/*.pt"))
+
+
+def test_truncated_data(regrow, tmp_path):
+    regrow.data_dir = shutil.copytree(regrow.data_dir, tmp_path / "data")
+    images = regrow.data_dir / "MNIST" / "raw" / "train-images-idx3-ubyte"
+    images.write_bytes(images.read_bytes()[:-784])
+    assert f"{images} is truncated" in regrow.refusal(PRUNE)
+
+
+def test_missing_data_is_downloaded_or_named(regrow, tmp_path, monkeypatch):
+    def offline(dataset):
+        raise urllib.error.URLError("no network")
+
+    source, regrow.data_dir = regrow.data_dir, tmp_path / "empty"
+    monkeypatch.setattr(torchvision.datasets.MNIST, "download", offline)
+    assert "could not be downloaded" in regrow.refusal(PRUNE)
+    monkeypatch.setattr(
+        torchvision.datasets.MNIST, "download", lambda data: shutil.copytree(source / "MNIST" / "raw", data.raw_folder)
+    )
+    assert regrow.result(f"{PRUNE} runs=1").finished
+
+
+def test_a_damaged_checkpoint_is_named_and_kept(regrow):
+    regrow.interrupt(line := "runs=1 steps=3e4", 10_000)
+    checkpoint = regrow.jobs()[0].folder / "checkpoint.ckpt"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:200])
+    assert f"{checkpoint} is damaged" in regrow.refusal(line)
+    assert checkpoint.stat().st_size == 200
+
+
+def test_a_trainer_limit_cannot_finish_a_job(regrow):
+    assert "not finished" in regrow.refusal("runs=1 steps=3e4 +trainer.limit_train_batches=1")
+    assert not regrow.jobs()[0].finished
+
+
+def test_help_names_every_option_without_importing_torch():
+    script = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); import regrow.cli.run as r"
+    shown = subprocess.check_output([sys.executable, "-c", f"{script}; r.main()", "--help"], text=True)
+    assert shown.split()[-1] == "False"
+    for group in "task", "pruner", "estimator", "generator":
+        assert all(path.name.removesuffix(".yaml") in shown for path in (files("regrow.conf") / group).iterdir())

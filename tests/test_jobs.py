@@ -1,0 +1,117 @@
+"""The guarantees of one job: its folder, its seeds, and resuming."""
+
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC
+from pandas.testing import assert_frame_equal
+
+from regrow.criteria import Activation
+from regrow.tasks import MnistTrain
+
+JOBS = {
+    "random pairs": f"{SYNTHETIC} estimator=random estimator.every=300",
+    "screened": f"{SYNTHETIC} pruner=refit generator=screened",
+    "dropout": f"{PRUNE} pruner=dropout",
+    "signed": f"{PRUNE} pruner=signed pruner.labels=false",
+    "mixed": f"{PRUNE} pruner=mixed pruner.switch=0.01",
+    "regression": f"{REGRESSION} pruner=adaptable estimator=ideal",
+    "permuted": PERMUTED,
+    "iris": IRIS,
+}
+
+
+def same_bits(first, second):
+    assert_frame_equal(first.reset_index(drop=True), second.reset_index(drop=True), check_exact=True)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_seed_has_the_same_bits_alone_among_others_on_two_threads_and_resumed(regrow, name):
+    together = regrow.result(f"{JOBS[name]} runs=3 threads=2").metrics
+    assert together[together.seed == 0].iloc[:, 2].tolist() != together[together.seed == 1].iloc[:, 2].tolist()
+    alone, line = regrow.elsewhere("alone"), f"{JOBS[name]} seed=2 runs=1 checkpoint_seconds=0"
+    alone.interrupt(line, together.step.max() * 0.55)
+    assert not alone.jobs()[0].finished
+    assert (alone.jobs()[0].folder / "checkpoint.ckpt").exists()
+    same_bits(alone.result(line).metrics, together[together.seed == 2])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=["int", "term", "kill"])
+def test_a_stopped_process_fails_and_resumes_to_the_same_bits(regrow, number):
+    line = "runs=1 steps=3e6 estimator=random"
+    process = regrow.start(f"{line} checkpoint_seconds=0.05")
+    while not list(regrow.results_dir.glob("*/checkpoint.ckpt")):
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.01)
+    process.send_signal(number)
+    assert "Traceback" not in process.communicate()[0]
+    assert process.returncode in (128 + number, -number)
+    assert not regrow.jobs()[0].finished
+    same_bits(regrow.result(line).metrics, regrow.elsewhere("whole").result(line).metrics)
+
+
+def test_a_folder_holds_the_contract(regrow):
+    result = regrow.result(f"{PRUNE} pruner=magnitude seed=3 runs=2")
+    assert list(result.metrics)[:5] == ["seed", "step", "rmse", "mae", "sparsity"]
+    assert result.metrics.groupby("seed").step.apply(list).to_dict() == {s: [*range(100, 3001, 100)] for s in (3, 4)}
+    assert result.config["callbacks"]["pruner"]["every"] == 100
+    assert {"format", "versions", "commit", "hardware", "seconds"} <= result.provenance.keys()
+    assert {"checkpoint.ckpt", "mnist_prune.png"} <= {path.name for path in result.folder.iterdir()}
+
+
+def test_a_finished_job_stands_only_for_itself(regrow, monkeypatch):
+    first = regrow.result("runs=1 steps=2e4")
+    assert "already finished" in regrow("runs=1 steps=20_000 threads=2 task.l2=0.0 checkpoint_seconds=1")
+    others = [regrow.result(f"runs=1 steps=2e4 {change}") for change in ("pruner.decay=0.99", "kernels=false")]
+    monkeypatch.setattr(Activation, "version", 2)
+    others.append(regrow.result("runs=1 steps=2e4"))
+    assert len({result.folder for result in [first, *others]}) == 4
+
+
+def test_networks_are_trained_once_for_each_recipe_and_seed(regrow, monkeypatch):
+    trained, finish = [], MnistTrain.on_train_end
+    monkeypatch.setattr(MnistTrain, "on_train_end", lambda task: (trained.append(task.seeds), finish(task)))
+    regrow("task=mnist_train task.epochs=3 task.hidden=[6,5] runs=2")
+    regrow(f"{PRUNE} pruner=random runs=3")
+    regrow(f"{PRUNE} pruner=random runs=1 task.lr=0.01")
+    assert trained == [(0, 1), (2,), (0,)]
+
+
+def test_two_processes_share_one_job_and_its_networks(regrow):
+    processes = [regrow.start(f"{PRUNE} runs=2") for _ in range(2)]
+    outputs = [process.communicate()[0] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert sorted("already finished" in output for output in outputs) == [False, True]
+    assert sorted("training 2 networks" in output for output in outputs) == [False, True]
+
+
+def test_paths_may_hold_a_tilde_spaces_and_commas(regrow, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copytree(regrow.data_dir, tmp_path / "données (2)")
+    result = regrow.result([*PRUNE.split(), "runs=1", "results_dir=~/a b, [c]", "data_dir=~/données (2)"])
+    assert result.folder.parent == tmp_path / "a b, [c]"
+
+
+STORED = {"synthetic": JOBS["random pairs"], "mnist_prune": JOBS["dropout"], "slow_regression": JOBS["regression"]}
+
+
+@pytest.mark.parametrize("task", STORED)
+def test_format_1_opens_resumes_and_is_reproduced(regrow, task):
+    """`stored` holds finished jobs, each with a checkpoint from halfway. Never regenerate it.
+
+    If a method's numbers change on purpose, raise its `version`: its job then gets another folder.
+    """
+    line = f"{STORED[task]} runs=2"
+    shutil.copytree(Path(__file__).parent / "stored" / "format-1", regrow.results_dir)
+    (stored,) = (job for job in regrow.jobs() if job.config["task"]["_name_"] == task)
+    expected, fresh = stored.metrics, regrow.elsewhere("fresh").result(line)
+    if fresh.provenance["methods"] == stored.provenance["methods"]:
+        assert_frame_equal(fresh.metrics, expected, rtol=1e-3)
+        assert "already finished" in regrow(line)
+        stored.metrics_path.unlink()
+        assert "networks" not in regrow(line).split("Results:")[0]
+        assert_frame_equal(regrow.result(line).metrics, expected, rtol=1e-3)
+    assert expected.seed.unique().tolist() == [0, 1]
