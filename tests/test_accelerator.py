@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import fit, small_data, small_prune_task
 from lightning.pytorch.accelerators import CPUAccelerator
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -102,9 +103,11 @@ def test_the_made_up_gpu_notices():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_stays_on_its_device_and_equals_the_cpus(name):
-    there = RUNS[name]()
+    there, places = RUNS[name](), []
+    witness = LambdaCallback(on_train_end=lambda _, task: places.extend(buffer.device for buffer in task.buffers()))
     with MadeUpGpu():
-        fit(*there, accelerator="auto", strategy=SingleDeviceStrategy(GPU, Accelerator()))
+        fit(*there, witness, accelerator="auto", strategy=SingleDeviceStrategy(GPU, Accelerator()))
+    assert set(places) == {GPU}
     here = RUNS[name]()
     with use_kernels(False):
         fit(*here)

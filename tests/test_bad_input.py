@@ -32,7 +32,6 @@ from commands import IRIS, PRUNE, REGRESSION
         ("task.features=25000", "task.correlations=false"),
         ("pruner=bcap", "cannot be the unit criterion"),
         ("pruner=none estimator=ideal", "needs one GenerateAndTest"),
-        ("pruner=signed steps=1e4", "no second-order scores"),
         ("trainer.accelerator=abacus", "abacus"),
         ("trainer.devices=2", "runs on one device"),
         ("trainer.precision=bf16-mixed", "computes in float32"),

@@ -5,7 +5,7 @@ from helpers import fit
 from reference.continual import ContinualBackprop
 
 from regrow.callbacks import GenerateAndTest
-from regrow.criteria import Adaptable, Contribution
+from regrow.criteria import Adaptable, Contribution, Gradient, Signed
 from regrow.data.drifting import FlippingBits, PermutedImages
 from regrow.ops import random
 from regrow.ops.online import Perceptron
@@ -65,11 +65,10 @@ def test_the_slow_bits_are_held_and_the_target_is_a_threshold_network(path, flip
     assert len(np.unique(x[:, 15:], axis=0)) == 32
     weights, readout = stream.incoming[0].numpy(), stream.outgoing[0, :, 0].numpy()
     assert set(np.unique(weights)) == set(np.unique(readout)) == {-1, 1}
-    # A unit fires when over 70% of its 21 inputs, the constant one included, agree with its weights' signs.
+    # The authors' threshold of 0.7 * 21 agreeing inputs moves by 1.5 with the sign of the unit's bias.
     agreeing = (x[:, :, None] == (weights > 0)).sum(axis=1)
     fires = x @ weights > stream.thresholds[0].numpy()
-    assert fires[agreeing >= 16].all()
-    assert not fires[agreeing <= 13].any()
+    assert ((fires == (agreeing > 13.2)).all(axis=0) | (fires == (agreeing > 16.2)).all(axis=0)).all()
     np.testing.assert_array_equal(y, fires @ readout[:-1] + readout[-1])
 
 
@@ -93,3 +92,16 @@ def test_health_metrics(path):
     singular = torch.linalg.svdvals((task.stream(100, 300)[0][0] @ weights[0].T + bias[0]).relu().double())[:3]
     shares, size = singular / singular.sum(), torch.cat([weights.flatten(), onward.flatten()]).abs().mean()
     np.testing.assert_allclose(task.history.values()[0, 1:, 0], [25, size, (shares**-shares).prod()], 1e-4)
+
+
+@pytest.mark.parametrize("kind", [Gradient, Signed])
+def test_weight_criteria_follow_the_learning_weights(path, kind):
+    task = SlowRegression([0], 50, log_every=50, window=20, lr=0.05)
+    reference = ContinualBackprop([(w[0], b[0]) for w, b in task.network.layers(task.flat)], "relu", 0.05, 0)
+    fit(task, replacer := GenerateAndTest(kind(0.9), every=1000))
+    trace = 0
+    for x, y in zip(*(part[0] for part in task.stream(0, 50)), strict=True):
+        reference.step(x, y)
+        g = -reference.before[1] * reference.layers[1][0].grad
+        trace = 0.9 * trace + 0.1 * (g.abs() if kind is Gradient else g + 1.5 * g**2)
+    np.testing.assert_allclose(replacer.state["criterion"]["trace"], trace, 1e-3, 1e-6)

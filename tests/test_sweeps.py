@@ -48,13 +48,13 @@ def test_failures_are_listed_the_others_go_on_and_only_the_rest_runs_again(regro
 
 
 def test_a_search_selects_the_lowest_score_for_its_figure(regrow):
-    regrow("-m experiment=search_signed_fast steps=500 runs=1 task.epochs=1 pruner.decay=0.99")
+    regrow("-m experiment=search_signed_fast steps=500 runs=1 pruner.decay=0.99 callbacks.pruner.amount=1000")
     selected = OmegaConf.load(regrow.results_dir / "selected" / "search_signed_fast.yaml")
     for arm, labels in ("signed", True), ("unlabelled", False):
         jobs = [job for job in regrow.jobs() if job.config["pruner"]["labels"] is labels]
-        best = min(jobs, key=lambda job: job.metrics.rmse.mean())
-        assert len(jobs) == 3
-        assert selected[arm] == f"pruner.curvature={best.config['pruner']['curvature']}"
+        scores = {f"pruner.curvature={job.config['pruner']['curvature']}": job.metrics.rmse.mean() for job in jobs}
+        assert len(set(scores.values())) > 1
+        assert scores[selected[arm]] == min(scores.values())
 
 
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])

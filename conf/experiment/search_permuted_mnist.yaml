@@ -6,7 +6,7 @@ defaults:
 seed: 0
 runs: 3
 task:
-  tasks: 20
+  tasks: 10
 
 hydra:
   sweeper:

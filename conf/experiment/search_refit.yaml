@@ -4,7 +4,7 @@ defaults:
   - override /task: synthetic
 
 seed: 0
-runs: 10
+runs: 5
 steps: 5_000_000
 
 hydra:

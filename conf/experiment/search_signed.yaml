@@ -4,12 +4,12 @@ defaults:
   - override /task: mnist_prune
 
 seed: 0
-runs: 10
+runs: 3
 
 hydra:
   sweeper:
     select: true
     arms:
-      signed: pruner=signed pruner.decay=0.9999,0.99998,0.999995 pruner.curvature=2,4
-      unlabelled: pruner=signed pruner.labels=false pruner.decay=0.9999,0.99998,0.999995 pruner.curvature=2,4
+      signed: pruner=signed pruner.decay=0.99998,0.999995 pruner.curvature=2,4
+      unlabelled: pruner=signed pruner.labels=false pruner.decay=0.99998,0.999995 pruner.curvature=2,4
       mixed: pruner=mixed pruner.switch=0.5,0.65,0.8

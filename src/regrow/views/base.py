@@ -99,9 +99,13 @@ class View(ABC):
     def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
         """[S, W]: the window's part of a trace of 2 * (f - y) * s + curvature * s^2, where s = -w * df/dw.
 
-        Without `labels`, y is the unpruned network's output.
+        Without `labels`, y is the unpruned network's output. For any loss L, this default takes
+        g = -w * dL/dw and sums g + curvature * g^2 / 2, so that the squared gradient stands in for the curvature.
         """
-        raise InputError("This task has no second-order scores. Use another pruner, such as gradient.")
+        if not labels:
+            raise InputError("This task has no unpruned network to compare with. Use pruner.labels=true.")
+        weights = self.example_weights(decay)[:, None]
+        return self._second_order(weights, 0.5 * curvature * weights, self.output_gradients)
 
     def ablation_sum(self, decay: float) -> Tensor:
         """[S, W]: the window's part of a trace of the output's change when one weight alone is dropped."""
@@ -110,6 +114,15 @@ class View(ABC):
         for part in self.remaining.split(at_once, dim=1):
             sums.append(weights @ self.output_change(part[:, None, :, None].expand(-1, self.steps, -1, 1)))
         return torch.zeros_like(self.mask, dtype=weights.dtype).scatter_(1, self.remaining, torch.cat(sums, dim=1))
+
+    def _second_order(self, linear: Tensor, square: Tensor, slopes: Callable[[int], Tensor]) -> Tensor:
+        """Sum over the examples of linear * s + square * s^2, where s = -w[i, j] * slopes[i] * x[j]."""
+        return self.join(
+            lambda layer: (
+                self._weighted(layer, -linear * slopes(layer), torch.positive)
+                + self._weighted(layer, square * slopes(layer).square(), torch.square)
+            )
+        )
 
     def _weighted(self, layer: int, factors: Tensor, form: Callable[[Tensor], Tensor]) -> Tensor:
         """Sum over the examples of factors[i] * form(w[i, j]) * form(x[j])."""

@@ -65,12 +65,7 @@ class FrozenView(View):
         f, weights = self._levels[-1], self.example_weights(decay)[:, None]
         errors = f - self._targets(labels).expand(len(f), -1).gather(1, self._picks)[..., None]
         slopes = mlp.backward(self.split(self.weights), self._levels, torch.ones_like(f))
-        return self.join(
-            lambda layer: (
-                self._weighted(layer, -2 * weights * errors * slopes[layer], torch.positive)
-                + self._weighted(layer, curvature * weights * slopes[layer].square(), torch.square)
-            )
-        )
+        return self._second_order(2 * weights * errors, curvature * weights, slopes.__getitem__)
 
     def _targets(self, labels: bool) -> Tensor:
         return self.networks.data.labels[None] if labels else self.networks.unpruned_outputs
