@@ -108,3 +108,7 @@ class _Figures:
 
 def _packaged(name: str) -> Any:
     return OmegaConf.create((files("regrow.conf") / name).read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    main()

@@ -20,3 +20,7 @@ def main() -> None:
         from regrow.results import Sweep
 
         summarise(Sweep.load(results, where), writable(output), ("png", "pdf"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Times whole runs beside their baselines, on one core unless a row says otherwise. Keep the machine quiet."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import library, streams, wide
+from benchmarks.commands import Bench
+
+PARTS = {
+    "pruning": streams.pruning,
+    "synthetic": streams.synthetic,
+    "plasticity": streams.plasticity,
+    "training": streams.training,
+    "cores": streams.cores,
+    "estimators": streams.estimators,
+    "merging": library.merging,
+    "callbacks": library.callbacks,
+    "shapes": wide.shapes,
+    "overheads": wide.overheads,
+}
+
+parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
+parser.add_argument("--yardstick", type=Path, help="a script that prints the C++'s steps a second here, as JSON")
+parser.add_argument("--runs", type=int, default=10, help="seeds in the pruning runs (default: 10)")
+parser.add_argument("--keep", type=Path, help="a results folder to run the jobs in; they must not be there yet")
+options = parser.parse_args()
+if unknown := set(options.parts) - PARTS.keys():
+    parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
+with tempfile.TemporaryDirectory() as scratch:
+    bench = Bench(options.keep or Path(scratch), options.yardstick, options.runs)
+    for name in options.parts or PARTS:
+        print(f"\n## {name}\n")
+        for place, row in enumerate(PARTS[name](bench)):
+            print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (place == 0), flush=True)

@@ -1,0 +1,70 @@
+"""Times commands as users run them: a new process, with its start-up, wandb run and plot."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from regrow.results import Result
+
+Table = Iterator[tuple[str, ...]]
+FRESH_SEEDS = "seed=100"
+
+
+class Timing(NamedTuple):
+    seconds: float
+    gigabytes: float
+    output: str
+
+    @property
+    def result(self) -> Result:
+        return Result(self.output.split("Results: ")[1].splitlines()[0])
+
+    @property
+    def steps(self) -> int:
+        return int(self.result.metrics.step.max()) * len(self.result.seeds)
+
+
+@dataclass
+class Bench:
+    results_dir: Path
+    yardstick: Path | None
+    runs: int
+
+    def command(self, module: str, *arguments: str, **environment: str) -> Timing:
+        began, line = time.perf_counter(), [sys.executable, "-m", f"regrow.cli.{module}", *arguments]
+        process = subprocess.Popen(
+            line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | environment
+        )
+        with process.stdout as stream:
+            output = stream.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{' '.join(arguments)} failed:\n{output}")
+        return Timing(
+            time.perf_counter() - began, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20), output
+        )
+
+    def regrow(self, line: str, threads: int = 1, **environment: str) -> Timing:
+        common = FRESH_SEEDS, f"threads={threads}", f"results_dir={self.results_dir}"
+        timing = self.command("run", *line.split(), *common, **environment)
+        if "already finished" in timing.output:
+            sys.exit(f"{line} is already in {self.results_dir}, so it cannot be timed there.")
+        return timing
+
+    def warm(self, line: str) -> None:
+        """Compiles the kernels and trains the networks that later jobs need."""
+        common = FRESH_SEEDS, "logger=none", f"results_dir={self.results_dir}"
+        self.command("run", "-m", *line.split(), *common)
+
+    def cpp_rates(self) -> dict[str, float]:
+        return json.loads(subprocess.check_output([sys.executable, self.yardstick])) if self.yardstick else {}
+
+
+def count(value: float) -> str:
+    return f"{value / 1e6:.3g}M" if value >= 1e6 else f"{value / 1e3:.3g}k" if value >= 1e3 else f"{value:.3g}"

@@ -1,0 +1,35 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import fit, small_prune_task
+from models import Plain, batches, mlp
+
+from regrow.callbacks import WeightPruner
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize(("name", "sparsity", "accuracy"), [("resnet", 0.8, 0.3), ("transformer", 0.5, 0.7)])
+def test_an_example_learns_and_exports(monkeypatch, tmp_path, name, sparsity, accuracy):
+    monkeypatch.syspath_prepend(DOCS / "examples")
+    monkeypatch.chdir(tmp_path)
+    found = runpy.run_path(str(DOCS / "examples" / f"{name}.py"))
+    assert found["sparsity"] == pytest.approx(sparsity, abs=1e-3)
+    assert found["accuracy"] > accuracy
+    network, images = found["network"].eval(), found["images"][:8]
+    assert all(
+        not network.get_parameter(key[len("network.") :])[~mask].any() for key, mask in found["pruner"].masks.items()
+    )
+    torch.testing.assert_close(found["plain"](images), network(images), atol=1e-5, rtol=1e-5)
+
+
+def test_the_criterion_in_the_docs_runs_on_a_fast_task_and_a_users_model():
+    source = re.search(r"```python\n(.*?)```", (DOCS / "own-criterion.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    exec(source, names := {})
+    fit(task := small_prune_task([0], 6, [5], steps=100), WeightPruner(names["Energy"](0.9), every=10))
+    fit(Plain(mlp()), pruner := WeightPruner(names["Energy"](0.9), every=2), data=batches(), max_epochs=1)
+    assert ((~task.mask).sum(), sum((~mask).sum() for mask in pruner.masks.values())) == (10, 2)
