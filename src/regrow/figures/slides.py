@@ -101,7 +101,7 @@ def _harmless(name: str, points: float) -> Claim:
         found = each({method: at_most(rise, points) for method, rise in rises.items()})
         return found._replace(value="; ".join(f"{method}: {estimate(rise)}" for method, rise in rises.items()))
 
-    return Claim(f"Ours: on {name}, the default budget adds under {points} points of test error", "", judge)
+    return Claim(f"Ours: on {name}, the default budget raises the test error (%) by under {points}", "", judge)
 
 
 def _best_at_size(arms: Arms) -> Finding:

@@ -6,7 +6,7 @@ from regrow.ops.kernels.blocks import ROWS, SPAN, fold, product, span_weights
 from regrow.ops.kernels.compiler import Array, helper, kernel, prange
 from regrow.ops.kernels.simd import LANES, load, splat, store, zeros
 
-_TILE = 64
+_TILE = 32
 
 
 @kernel
@@ -32,10 +32,13 @@ def running(path: Array, trace: Array, values: Array, decay: float) -> None:
 
 @helper
 def _gram_sum(out: Array, z: Array, decay: float) -> None:
+    """Sums the upper triangle in blocks of LANES columns. Counting them from the right leaves the least waste."""
     (count, width), size, flat = z.shape, len(out), z.reshape(-1)
     example_weights, scaled = span_weights(decay), zeros(_TILE * width + ROWS)
-    span_sum, trace = zeros((size + ROWS) * width), np.zeros(size * width)
-    rows = np.arange(0, _TILE * width, width)
+    ends, rows = np.arange(size, 0, -LANES), np.arange(0, _TILE * width, width)
+    places = np.cumsum((ends + ROWS) * LANES) - (ends + ROWS) * LANES
+    span_sum = zeros((ends + ROWS).sum() * LANES)
+    trace = np.zeros(len(span_sum))
     for start in range(0, count, SPAN):
         steps = min(SPAN, count - start)
         for first in range(0, steps, _TILE):
@@ -44,13 +47,15 @@ def _gram_sum(out: Array, z: Array, decay: float) -> None:
                 weight = splat(example_weights[SPAN - steps + first + t])
                 for column in range(t * width, (t + 1) * width, LANES):
                     store(scaled, column, weight * load(flat, at + column))
-            for column in range(0, size, LANES):  # Only the upper triangle.
-                upper = min(size, column + LANES)
-                product(span_sum, (column, width), scaled, (0, 1, width), flat, at + column, tile, upper, True)
+            for block, end in enumerate(ends):
+                left = at + max(0, end - LANES)
+                product(span_sum, (places[block], LANES), scaled, (0, 1, width), flat, left, tile, end, True)
         fold(trace, span_sum, decay**steps)
-    for i in range(size):
-        for j in range(i, size):
-            out[i, j] = out[j, i] = trace[i * width + j]
+    for block, end in enumerate(ends):
+        left = max(0, end - LANES)
+        for i in range(end):
+            for j in range(max(i, left), end):
+                out[i, j] = out[j, i] = trace[places[block] + i * LANES + j - left]
 
 
 @kernel
