@@ -15,7 +15,7 @@ from regrow.tasks import MnistTrain
 JOBS = {
     "random pairs": f"{SYNTHETIC} estimator=random estimator.every=300",
     "screened": f"{SYNTHETIC} pruner=refit generator=screened",
-    "dropout": f"{PRUNE} pruner=dropout",
+    "dropout": f"{PRUNE} pruner=dropout pruner.p=0.01 pruner.decay=0.9999",
     "signed": f"{PRUNE} pruner=signed pruner.labels=false",
     "mixed": f"{PRUNE} pruner=mixed pruner.switch=0.01",
     "regression": f"{REGRESSION} pruner=adaptable estimator=ideal",

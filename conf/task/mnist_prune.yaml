@@ -15,7 +15,13 @@ task:
   test_every: 100
   window: 10_000
 
-task_defaults: {activation_decay: 0.99999, gradient_decay: 0.99999, ideal_decay: 0.99999, dropout_decay: 0.9999, signed_decay: 0.99998}
+task_defaults:  # As the searches selected, but for the ideal pruner, which has none.
+  activation_decay: 0.99
+  gradient_decay: 0.999999
+  ideal_decay: 0.99999
+  dropout_decay: 0.99999
+  dropout_p: 0.005
+  signed_decay: 0.99998
 
 callbacks:
   pruner:

@@ -30,7 +30,7 @@ def pruning(bench: Bench) -> Table:
         ("magnitude", f"magnitude runs={many}", "magnitude", 200),
         ("activation", "activation", "activation", 100),
         ("gradient", "gradient", "gradient", 150),
-        ("dropout, p = 0.001", "dropout pruner.p=0.001", "dropout_p0.001", 100),
+        ("dropout, p = 0.001", "dropout pruner.p=0.001 pruner.decay=0.9999", "dropout_p0.001", 100),
         ("dropout, p = 0.01", "dropout pruner.p=0.01", "dropout_p0.01", 70),
         ("signed, beside the C++ gradient", "signed", "gradient", 100),
     ]:
