@@ -4,7 +4,7 @@ defaults:
   - override /task: mnist_prune
 
 seed: 0
-runs: 10
+runs: 5
 steps: 500_000
 schedule:
   every: 100
