@@ -47,7 +47,7 @@ def write(folder: Path, failures: Mapping[str, str]) -> Path:
 def _method(sweep: Sweep) -> str:
     results = [result for arm in sweep.arms.values() for result in arm.results]
     seeds = sorted({seed for result in results for seed in result.seeds})
-    steps = max(arm.metrics.step.max() for arm in sweep.arms.values())
+    *shorter, steps = sorted({arm.metrics.step.max() for arm in sweep.arms.values()})
     hardware = ", ".join(sorted({"{cpu} ({device})".format(**result.provenance["hardware"]) for result in results}))
     troubled = "".join(f" {annotated(label, arm)}." for label, arm in sweep.arms.items() if arm.diverged)
-    return f"{len(seeds)} seeds from {seeds[0]}, {steps:,} steps each, on {hardware}.{troubled}"
+    return f"{len(seeds)} seeds from {seeds[0]}, {'up to ' * bool(shorter)}{steps:,} steps each, on {hardware}.{troubled}"

@@ -97,7 +97,8 @@ def _rise(arm: Arm, method: str, setting: str, value: float) -> pd.Series:
 
 def _harmless(name: str, points: float) -> Claim:
     def judge(arms: Arms) -> Finding:
-        rises = {method: _rise(arms[name], method, "budget", 0.001) for method in ("bcap", "least_squares")}
+        defaults = {"bcap": 0.001, "least_squares": 0.0001}
+        rises = {method: _rise(arms[name], method, "budget", budget) for method, budget in defaults.items()}
         found = each({method: at_most(rise, points) for method, rise in rises.items()})
         return found._replace(value="; ".join(f"{method}: {estimate(rise)}" for method, rise in rises.items()))
 

@@ -1,6 +1,7 @@
 """Removal with a least-squares refit, and the baseline without one."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,11 @@ class LeastSquares(Merger):
     """Removes the unit that the others and a constant can best replace, and hands its weights over to them.
 
     With the activations' covariance C, removing unit i costs |w_i|^2 / inv(C)_ii. BCAP's merge is the special
-    case in which one unit alone stands in.
+    case in which one unit alone stands in. It spends all of its budget, so the default is a tenth of BCAP's.
     """
+
+    def __init__(self, budget: float = 1e-4, **limits: Any) -> None:
+        super().__init__(budget, **limits)
 
     def plan(self, layer: Hidden, limit: Limit) -> Plan:
         moments, order, spent = layer.moments(centred=True), [], 0.0
