@@ -21,7 +21,7 @@ task_defaults:  # As the searches selected, but for the ideal pruner, which has 
   ideal_decay: 0.99999
   dropout_decay: 0.99999
   dropout_p: 0.005
-  signed_decay: 0.99998
+  signed_decay: 0.999995
 
 callbacks:
   pruner:

@@ -18,7 +18,7 @@ class Signed(Traced):
     Without `labels`, y is the unpruned network's output.
     """
 
-    def __init__(self, decay: float = 0.999, curvature: float = 3.0, labels: bool = True) -> None:
+    def __init__(self, decay: float = 0.999, curvature: float = 2.0, labels: bool = True) -> None:
         super().__init__(decay)
         self.curvature, self.labels = positive("curvature", curvature), flag("labels", labels)
 
@@ -30,7 +30,7 @@ class Mixed(Criterion):
     """The thesis's own suggestion: the gradient criterion up to the sparsity `switch`, then the dropout pruner."""
 
     def __init__(
-        self, switch: float = 0.65, gradient_decay: float = 0.999, decay: float = 0.999, p: float = 0.01, k: int = 1
+        self, switch: float = 0.5, gradient_decay: float = 0.999, decay: float = 0.999, p: float = 0.01, k: int = 1
     ) -> None:
         self.switch = fraction("switch", switch)
         self.criteria = Gradient(fraction("gradient_decay", gradient_decay)), Dropout(p, decay, k)
