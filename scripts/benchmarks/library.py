@@ -6,6 +6,7 @@ import statistics
 import time
 import timeit
 import warnings
+from functools import partial
 from itertools import pairwise
 
 from benchmarks.commands import Bench, Table
@@ -44,11 +45,12 @@ def merging(bench: Bench) -> Table:
             coupled, began = mergeable(copy.deepcopy(model), None, merger), time.perf_counter()
             merge(coupled, moments, merger)
             yield f"{label}: `{type(merger).__name__}` search and merge", f"{time.perf_counter() - began:.2f}"
-    with torch.no_grad():
-        for widths in [800, 800], [795, 509], [480, 280]:
-            model, inputs = _perceptron(784, *widths, 10), torch.randn(10_000, 784)
-            seconds = min(timeit.repeat(lambda model=model, inputs=inputs: model(inputs), number=1, repeat=5))
-            yield f"Inference on 10,000 images at {widths[0]}-{widths[1]}", f"{seconds:.3f}"
+    models = {widths: _perceptron(784, *widths, 10) for widths in [(800, 800), (795, 509), (480, 280)]}
+    with torch.no_grad():  # The sizes take turns, so that a busy moment favours none.
+        calls = [partial(model, torch.randn(1000, 784)) for model in models.values()]
+        rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(30)]
+    for widths, times in zip(models, zip(*rounds, strict=True), strict=True):
+        yield f"Inference on 1,000 images at {widths[0]}-{widths[1]}", f"{min(times):.4f}"
 
 
 def callbacks(bench: Bench) -> Table:

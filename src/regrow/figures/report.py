@@ -50,4 +50,6 @@ def _method(sweep: Sweep) -> str:
     *shorter, steps = sorted({arm.metrics.step.max() for arm in sweep.arms.values()})
     hardware = ", ".join(sorted({"{cpu} ({device})".format(**result.provenance["hardware"]) for result in results}))
     troubled = "".join(f" {annotated(label, arm)}." for label, arm in sweep.arms.items() if arm.diverged)
-    return f"{len(seeds)} seeds from {seeds[0]}, {'up to ' * bool(shorter)}{steps:,} steps each, on {hardware}.{troubled}"
+    return (
+        f"{len(seeds)} seeds from {seeds[0]}, {'up to ' * bool(shorter)}{steps:,} steps each, on {hardware}.{troubled}"
+    )
