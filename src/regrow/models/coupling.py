@@ -185,7 +185,7 @@ def _flattens(node: fx.Node, module: nn.Module | None, name: str) -> bool:
         return (module.start_dim, module.end_dim) == (1, -1)
     if name == "flatten":
         return [*node.args[1:], *node.kwargs.values()] in ([1], [1, -1])
-    return name in ("view", "reshape") and len(node.args) == 3 and node.args[2] == -1
+    return name in ("view", "reshape") and len(node.args) == 3 and node.args[2:] == (-1,)
 
 
 def _obstacle(node: fx.Node, called: dict[fx.Node, nn.Module], name: str) -> _Obstacle:

@@ -52,7 +52,7 @@ def _gram_sum(out: Array, z: Array, decay: float) -> None:
                 product(span_sum, (places[block], LANES), scaled, (0, 1, width), flat, left, tile, end, True)
         fold(trace, span_sum, decay**steps)
     for block, end in enumerate(ends):
-        left = max(0, end - LANES)
+        left = max(0, int(end) - LANES)
         for i in range(end):
             for j in range(max(i, left), end):
                 out[i, j] = out[j, i] = trace[places[block] + i * LANES + j - left]
