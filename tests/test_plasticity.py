@@ -103,5 +103,5 @@ def test_weight_criteria_follow_the_learning_weights(path, kind):
     for x, y in zip(*(part[0] for part in task.stream(0, 50)), strict=True):
         reference.step(x, y)
         g = -reference.before[1] * reference.layers[1][0].grad
-        trace = 0.9 * trace + 0.1 * (g.abs() if kind is Gradient else g + g**2)
+        trace = 0.9 * trace + 0.1 * (g.abs() if kind is Gradient else g + 1.5 * g**2)
     np.testing.assert_allclose(replacer.state["criterion"]["trace"], trace, 1e-3, 1e-6)

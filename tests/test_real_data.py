@@ -25,7 +25,8 @@ def test_the_inputs_are_bilinear_halves_with_the_known_statistics(real_data):
 
 def test_trained_networks_are_accurate_and_criteria_beat_chance(regrow):
     line = "task=mnist_prune runs=2 task.epochs=5 steps=1e5 schedule.every=1000 callbacks.pruner.amount=30"
-    runs = {name: regrow.result(f"{line} pruner={name}").metrics for name in ("random", "magnitude", "signed")}
+    settings = {"random": "", "magnitude": "", "signed": "pruner.decay=0.9999 pruner.curvature=8"}  # A fast schedule's.
+    runs = {name: regrow.result(f"{line} pruner={name} {more}").metrics for name, more in settings.items()}
     assert runs["random"].groupby("seed").test_error_pct.first().max() < 4
     last = {name: metrics.groupby("seed").test_rmse.last().mean() for name, metrics in runs.items()}
     assert last["signed"] < last["magnitude"] < last["random"] - 0.1

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import ModelPruning
 from torch import nn
 
 from regrow.callbacks import WeightPruner
-from regrow.criteria import Activation, Gradient, Magnitude, Signed
+from regrow.criteria import Gradient, Magnitude
 from regrow.data.classification import Mnist
 from regrow.results.statistics import estimate
 
@@ -46,7 +46,7 @@ torch.set_flush_denormal(True)  # Adam's moments of dead units would halve the s
 print(f"Unpruned: {estimate([accuracy([], seed) for seed in range(3)])}")
 methods = {"ModelPruning": lightnings} | {
     type(criterion).__name__: lambda s, c=criterion: WeightPruner(c, epoch, sparsity=s, end=EVENTS * epoch)
-    for criterion in (Magnitude(), Activation(0.99), Gradient(0.99), Signed(0.99))
+    for criterion in (Magnitude(), Gradient(0.99))
 }
 for name, make in methods.items():
     cells = (str(estimate([accuracy([make(sparsity)], seed) for seed in range(3)])) for sparsity in SPARSITIES)

@@ -18,7 +18,7 @@ class Signed(Traced):
     Without `labels`, y is the unpruned network's output.
     """
 
-    def __init__(self, decay: float = 0.999, curvature: float = 2.0, labels: bool = True) -> None:
+    def __init__(self, decay: float = 0.999, curvature: float = 3.0, labels: bool = True) -> None:
         super().__init__(decay)
         self.curvature, self.labels = positive("curvature", curvature), flag("labels", labels)
 
