@@ -7,6 +7,7 @@ defaults:
   - override /schedule: rounds
 
 steps: 20_000_000
+runs: 4  # Keeps the bare command short.
 
 task:
   _name_: synthetic
