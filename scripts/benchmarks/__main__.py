@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import library, streams, wide
+from benchmarks import device, library, streams, wide
 from benchmarks.commands import Bench
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
     "callbacks": library.callbacks,
     "shapes": wide.shapes,
     "overheads": wide.overheads,
+    "device": device.rates,
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)

@@ -1,15 +1,18 @@
 """Times commands as users run them: a new process, with its start-up, wandb run and plot."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from regrow.cli.run import launch
 from regrow.results import Result
 
 Table = Iterator[tuple[str, ...]]
@@ -61,6 +64,14 @@ class Bench:
         """Compiles the kernels and trains the networks that later jobs need."""
         common = FRESH_SEEDS, "logger=none", f"results_dir={self.results_dir}"
         self.command("run", "-m", *line.split(), *common)
+
+    def fit_rate(self, line: str, warm_steps: int = 200) -> float:
+        """Steps a second of the fit alone, in this process, after a short job has loaded all that it needs."""
+        for more in [f"steps={warm_steps}"], []:
+            with redirect_stdout(shown := io.StringIO()), redirect_stderr(io.StringIO()):
+                launch([*line.split(), *more, FRESH_SEEDS, "logger=none", f"results_dir='{self.results_dir}'"])
+        job = Timing(0, 0, shown.getvalue())
+        return job.steps / job.result.provenance["seconds"]
 
     def cpp_rates(self) -> dict[str, float]:
         return json.loads(subprocess.check_output([sys.executable, self.yardstick])) if self.yardstick else {}

@@ -1,14 +1,10 @@
 """Inputs unlike the papers', to find slow paths."""
 
-import contextlib
-import io
 import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.commands import FRESH_SEEDS, Bench, Table, count
-from regrow.cli.run import launch
-from regrow.results import Result
+from benchmarks.commands import Bench, Table, count
 
 _PRUNE = "task=mnist_prune task.epochs=1"
 _SHAPES = {
@@ -48,18 +44,11 @@ _SHAPES = {
 
 
 def shapes(bench: Bench) -> Table:
-    """The fit alone, after a short job has loaded the kernels."""
     yield "Job", "Steps a second"
     for common, lines in _SHAPES.items():
         for line in lines:
-            for more in ["steps=200"], []:
-                arguments = [*common.split(), *line.split(), *more, FRESH_SEEDS, "threads=1", "logger=none"]
-                with contextlib.redirect_stdout(shown := io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                    launch([*arguments, f"results_dir='{bench.results_dir}'"])
-            result = Result(shown.getvalue().split("Results: ")[1].splitlines()[0])
-            rate = result.metrics.step.max() * len(result.seeds) / result.provenance["seconds"]
             words = [word for word in f"{common} {line}".split() if not word.startswith(("steps", "task.epochs"))]
-            yield f"`{' '.join(words)}`", count(rate)
+            yield f"`{' '.join(words)}`", count(bench.fit_rate(f"{common} {line} threads=1"))
 
 
 def overheads(bench: Bench) -> Table:

@@ -4,11 +4,13 @@ import psutil
 
 from regrow.errors import InputError
 
+IN_PARTS = "Seeds can be run in parts, as in -m runs=10 seed=0,10,20, and are pooled in the results."
+
 
 def require_memory(estimate: int, advice: str) -> None:
     """`estimate` is in bytes. `advice` names the settings that drive it."""
     if estimate > (total := psutil.virtual_memory().total):
         raise InputError(
             f"This job needs about {estimate / 2**30:,.0f} GB of memory, and the machine has {total / 2**30:.0f}. "
-            f"{advice} Seeds can be run in parts, as in -m runs=10 seed=0,10,20, and are pooled in the results."
+            f"{advice} {IN_PARTS}"
         )

@@ -6,10 +6,12 @@ from torch import Tensor
 from regrow.criteria.base import Criterion
 from regrow.errors import fraction, whole
 from regrow.ops import random, traces
+from regrow.ops.backend import at_once
 from regrow.ops.selection import share_of
 from regrow.views import View
 
-_DRAWS_AT_ONCE = 2**22
+_ROOM_FOR_A_PASS = 8
+"""Its activations take about as much memory as this many draws."""
 
 
 class Dropout(Criterion):
@@ -28,9 +30,9 @@ class Dropout(Criterion):
         if not view.remaining.numel():
             return
         keys, size = random.keys(view.seeds, "dropout", view.device), self._size(view)
-        at_once = max(1, _DRAWS_AT_ONCE // (len(keys) * self.k * size))
-        for first in range(0, view.steps, at_once):
-            steps = min(at_once, view.steps - first)
+        most = at_once(len(keys) * self.k * (size + _ROOM_FOR_A_PASS), view.device)
+        for first in range(0, view.steps, most):
+            steps = min(most, view.steps - first)
             dropped = random.subsets(keys, (view.start + first) * self.k, steps * self.k, size, view.remaining)
             change = view.output_change(dropped.unflatten(1, (steps, self.k)), first)
             traces.update_chosen(trace, dropped, change.flatten(1), self.decay)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from regrow.figures import style
 from regrow.results.statistics import estimate
@@ -17,7 +18,7 @@ def curves(arms: Mapping[str, Arm], metrics: Sequence[str], title: str, points: 
     for panel, metric in zip(axes, metrics, strict=True):
         draw(panel, arms, metric, points)
         if log and metric.endswith(("mse", "mae")):
-            panel.set_yscale("log")
+            _logarithmic(panel)
     style.legend(figure)
     return figure
 
@@ -40,6 +41,18 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
     panel.set(xlabel="step", ylabel=style.AXIS_LABELS.get(metric, metric.replace("_", " ")), xlim=(0, None))
     panel.xaxis.set_major_formatter(style.COUNTS)
     _sparsity_axis(panel, list(arms.values()))
+
+
+def _logarithmic(panel: Axes) -> None:
+    """The means set the range, since a band may reach 0."""
+    means = np.concatenate([line.get_ydata() for line in panel.lines])
+    panel.set_yscale("log")
+    if len(means := means[np.isfinite(means) & (means > 0)]):
+        panel.set_ylim(means.min() / 1.15, means.max() * 1.15)
+        if means.max() < 100 * means.min():
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_minor_formatter("{x:g}" if means.max() < 2 * means.min() else "")
 
 
 def annotated(label: str, arm: Arm) -> str:

@@ -20,6 +20,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 from regrow.errors import InputError, Stopped
 from regrow.folders import replacing
 from regrow.jobs.progress import Progress
+from regrow.memory import IN_PARTS
 from regrow.tasks.base import StreamTask, Task
 
 _EXPECTED_WARNINGS = (
@@ -107,6 +108,10 @@ def fit(trainer: Trainer, task: Task, checkpointer: Checkpointer) -> None:
             trainer.fit(task, ckpt_path=resume, weights_only=True)
     except SIGTERMException as error:  # Its exit status would be 0.
         raise Stopped(signal.SIGTERM) from error
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"The device's memory is too small for this job. Lower runs, or narrow it. {IN_PARTS}"
+        ) from error
     if checkpointer.signal:
         raise Stopped(checkpointer.signal)
     if task.position < task.steps:

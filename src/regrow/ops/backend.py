@@ -27,3 +27,8 @@ def has_kernel(tensor: Tensor) -> bool:
 def trace_dtype(device: torch.device) -> torch.dtype:
     """Slow decays need float64, which Apple's GPUs lack."""
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def at_once(size: int, device: torch.device) -> int:
+    """How many items of `size` numbers to work on together: a CPU wants its cache, and an accelerator few launches."""
+    return max(1, (2**22 if device.type == "cpu" else 2**27) // size)

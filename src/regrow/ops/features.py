@@ -4,16 +4,16 @@ The learner's tensors are padded to `padded_width`. Padding has no incoming weig
 so it normalises to 0 and never learns. The torch definitions solve the recurrences block by block.
 """
 
-import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from regrow.ops.backend import has_kernel, trace_dtype
+from regrow.ops.backend import at_once, has_kernel, trace_dtype
 from regrow.ops.kernels import features
 from regrow.ops.kernels.simd import padded as padded_width
-from regrow.ops.traces import BLOCK, carry, powers, scan, step_weights
+from regrow.ops.traces import BLOCK, carry, fading_peak, outer_sum, scan, step_weights
 
 __all__ = ["Descent", "learn", "normalise", "pad", "padded_width", "respond", "teach"]
 
@@ -22,10 +22,14 @@ def pad(values: Tensor) -> Tensor:
     return torch.nn.functional.pad(values, (0, padded_width(values.shape[-1]) - values.shape[-1])).contiguous()
 
 
+def _centred(sums: Tensor) -> Tensor:
+    return sums.sigmoid_().sub_(0.5)
+
+
 def respond(x: Tensor, incoming: Tensor) -> Tensor:
     """[S, N, d] values of sigmoid(x @ `incoming` [S, inputs, d]) - 0.5."""
     if not has_kernel(x):
-        return (x @ incoming).sigmoid() - 0.5
+        return _centred(x @ incoming)
     padded = pad(incoming)
     h, ones = x.new_empty((*x.shape[:2], padded.shape[2])), torch.ones_like(padded[:, 0])
     features.normalise(h, x, padded, 0.5 * ones, ones, 1.0, 0.0)  # With decay 1 the statistics stay as they are.
@@ -38,8 +42,8 @@ def teach(x: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
         out = x.new_empty(x.shape[:2])
         features.teach(out, x, incoming, outgoing)
         return out
-    parts = x.split(8 * BLOCK, dim=1)
-    return torch.cat([((part @ incoming.mT).sigmoid() - 0.5) @ outgoing[..., None] for part in parts], dim=1)[..., 0]
+    parts = x.split(at_once(outgoing.numel(), x.device), dim=1)
+    return torch.cat([outgoing[:, None] @ _centred(incoming @ part.mT) for part in parts], dim=2)[:, 0]
 
 
 def normalise(
@@ -52,14 +56,13 @@ def normalise(
     if has_kernel(x):
         features.normalise(z, x, incoming, mean, variance, decay, floor)
         return
-    block = max(1, min(BLOCK, int(4 / -math.log(decay))))  # Keeps decay^-t small.
-    decays = powers(decay, block + 1, x)[1:, None]
-    for out, inputs in zip(z.split(block, dim=1), x.split(block, dim=1), strict=True):
-        h, kept = (inputs @ incoming).sigmoid() - 0.5, decays[: inputs.shape[1]]
-        mu = kept * (mean[:, None] - 0.5 + ((1 - decay) * h / kept).cumsum(1))
-        unfloored = ((1 - decay) * (h - mu).square() / kept).cumsum(1)
-        var = kept * (unfloored + torch.maximum(variance[:, None], (floor / kept - unfloored).cummax(1).values))
-        out.copy_((h - mu) / var.sqrt())
+    steps = at_once(mean.numel(), x.device)
+    for out, inputs in zip(z.split(steps, dim=1), x.split(steps, dim=1), strict=True):
+        h = _centred(inputs @ incoming)
+        mu = scan(mean - 0.5, (1 - decay) * h, decay)
+        var = scan(variance, h.sub_(mu).square().mul_(1 - decay), decay)
+        var += fading_peak((floor - var).relu_(), decay)  # What the floor has added decays like the rest.
+        torch.div(h, var.sqrt(), out=out)
         mean.copy_(mu[:, -1] + 0.5)
         variance.copy_(var[:, -1])
 
@@ -88,7 +91,8 @@ class Descent:
         if has_kernel(self.z):
             return self._replay(self.z.new_empty((len(self.z), 0)), scales, decay)
         example_weights = scales * step_weights(decay, self.z.shape[1], self.z.device)
-        return (example_weights[:, None] @ (self.weights() * self.z).abs())[:, 0].to(trace_dtype(self.z.device))
+        total = outer_sum(example_weights[..., None], self.weights().mul_(self.z).abs_())
+        return total[:, 0].to(trace_dtype(self.z.device))
 
     def _replay(self, path: Tensor, scales: Tensor, decay: float) -> Tensor:
         out = torch.empty_like(self.initial, dtype=torch.float64)
@@ -102,11 +106,23 @@ def learn(weights: Tensor, z: Tensor, y: Tensor, lr: float, l2: float) -> Descen
     if has_kernel(z):
         features.learn(descent.errors, z, y, weights, lr, descent.shrink)
         return descent
-    kept, carried = carry(1 - descent.shrink, z)
-    for errors, block, targets in zip(*(part.split(BLOCK, dim=1) for part in (descent.errors, z, y)), strict=True):
-        count = block.shape[1]
-        coupling = lr * carried[:count, :count] * (block @ block.mT)
-        residual = targets[..., None] - kept[:count, None] * (block @ weights[..., None])
-        errors.copy_(torch.linalg.solve_triangular(coupling, residual, upper=False, unitriangular=True)[..., 0])
-        weights.copy_(kept[count] * weights + lr * ((carried[count, :count] * errors)[:, None] @ block)[:, 0])
+    steps, whole = BLOCK * at_once(len(z) * BLOCK * max(BLOCK, z.shape[2]), z.device), z.shape[1] // BLOCK * BLOCK
+    for start, stop in pairwise(sorted({*range(0, whole, steps), whole, z.shape[1]})):
+        blocks = (part[:, start:stop].unflatten(1, (-1, min(BLOCK, stop - start))) for part in (z, y))
+        descent.errors[:, start:stop] = _learn_blocks(weights[..., None], *blocks, lr=lr, shrink=descent.shrink)
     return descent
+
+
+def _learn_blocks(weights: Tensor, z: Tensor, y: Tensor, *, lr: float, shrink: float) -> Tensor:
+    """The errors for `z` [S, blocks, length, width]. They are linear in the weights at their block's start.
+
+    So all blocks are solved at once for that map, and only applying it takes them in turn.
+    """
+    (kept, carried), length = carry(1 - shrink, z), z.shape[2]
+    coupling = (z @ z.mT).mul_(lr * carried[:length, :length])
+    sides = torch.cat([y[..., None], kept[:length, None] * z], dim=3)
+    solved = torch.linalg.solve_triangular(coupling, sides, upper=False, unitriangular=True).transpose(0, 1)
+    errors, pulls = solved[..., :1].contiguous(), (lr * carried[length, :length, None] * z).transpose(0, 1).mT
+    for own, slopes, pull in zip(errors, solved[..., 1:], pulls, strict=True):
+        weights.baddbmm_(pull, own.baddbmm_(slopes, weights, alpha=-1), beta=(1 - shrink) ** length)
+    return errors.transpose(0, 1).flatten(1)

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from regrow.ops.backend import has_kernel
+from regrow.ops.backend import at_once, has_kernel
 from regrow.ops.kernels import frozen, masks, training
 from regrow.ops.kernels.layout import Images, layout, pack
+from regrow.ops.loops import repeat
 
 Sizes = tuple[int, ...]
 
@@ -92,7 +93,8 @@ def predict(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor) -> Ten
         frozen.predict(out, layout(sizes), weights, data.packed, picks.contiguous())
         return out
     layers = matrices(weights, shapes(sizes))
-    return torch.cat([forward(layers, data[part])[-1][..., 0] for part in picks.split(2048, dim=1)], dim=1)
+    parts = picks.split(at_once(len(weights) * max(sizes), weights.device), dim=1)
+    return torch.cat([forward(layers, data[part])[-1][..., 0] for part in parts], dim=1)
 
 
 def predict_all(weights: Tensor, sizes: Sizes, data: Examples) -> Tensor:
@@ -105,11 +107,18 @@ def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: i
         training.train(layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr)
         return
     layers = matrices(weights, shapes(sizes))
-    for part in picks.split(batch, dim=1):
+
+    def step(part: Tensor) -> None:
         levels = forward(layers, data[part])
         slopes = backward(layers, levels, 2 * (levels[-1] - data.labels[part, None]) / part.shape[1])
         for layer, slope, inputs in zip(layers, slopes, levels[:-1], strict=True):
             layer.baddbmm_(slope.mT, inputs, alpha=-lr)
+
+    count, spare = divmod(picks.shape[1], batch)
+    batches = picks[:, : count * batch].unflatten(1, (count, batch))
+    repeat(lambda index: step(batches.index_select(1, index)[:, 0]), count, weights.device)
+    if spare:
+        step(picks[:, -spare:])
 
 
 def disconnected(mask: Tensor, sizes: Sizes) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels import online
 from regrow.ops.kernels.simd import padded
+from regrow.ops.loops import repeat
 
 
 class Activation(NamedTuple):
@@ -66,22 +67,28 @@ class Perceptron:
             online.descend(whole, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
             return record
         layers = self.layers(parameters)
-        record.outgoing[-1].zero_()
-        for t in range(x.shape[1]):  # Every step depends on the last through the nonlinearity: there is no block form.
-            levels = [x[:, t]]
-            for n, (weights, bias) in enumerate(layers):
-                record.sums[n][:, t] = sums = (weights @ levels[-1][..., None])[..., 0] + bias
-                levels.append(sums if n == len(layers) - 1 else self.activation.function(sums))
-                record.values[n][:, t], record.incoming[n][:, t] = levels[-1], weights.abs().sum(dim=2)
-                if n:
-                    record.outgoing[n - 1][:, t] = weights.abs().sum(dim=1)
-            slope = _output_slope(levels[-1], y[:, t, None])
-            for n, (weights, bias) in reversed(list(enumerate(layers))):
-                record.slopes[n][:, t], below = slope, (slope[:, None] @ weights)[:, 0]
-                weights.mul_(1 - lr * l2).sub_(lr * slope[..., None] * levels[n][:, None])
-                bias.mul_(1 - lr * l2).sub_(lr * slope)
-                slope = below * self.activation.derivative(levels[n])
+
+        def step(t: Tensor) -> None:
+            found = self._step(layers, x.index_select(1, t)[:, 0], y.index_select(1, t), lr, l2)
+            whole.index_copy_(2, t, found.view_as(whole[:, :, :1]))
+
+        repeat(step, x.shape[1], x.device)
         return record
+
+    def _step(self, layers: list[tuple[Tensor, Tensor]], x: Tensor, y: Tensor, lr: float, l2: float) -> Tensor:
+        """Returns the fields of one example's Record, joined."""
+        sums, levels, sizes = [], [x], [weights.abs() for weights, _ in layers]
+        for weights, bias in layers:
+            sums.append((weights @ levels[-1][..., None])[..., 0] + bias)
+            levels.append(sums[-1] if len(sums) == len(layers) else self.activation.function(sums[-1]))
+        slopes = [_output_slope(levels[-1], y)]
+        for (weights, _), level in zip(layers[:0:-1], levels[-2:0:-1], strict=True):
+            slopes.insert(0, (slopes[0][:, None] @ weights)[:, 0] * self.activation.derivative(level))
+        for (weights, bias), slope, level in zip(layers, slopes, levels[:-1], strict=True):
+            weights.mul_(1 - lr * l2).addcmul_(slope[..., None], level[:, None], value=-lr)
+            bias.mul_(1 - lr * l2).sub_(slope, alpha=lr)
+        incoming, outgoing = [size.sum(dim=2) for size in sizes], [size.sum(dim=1) for size in sizes[1:]]
+        return torch.cat([*sums, *levels[1:], *slopes, *incoming, *outgoing, torch.zeros_like(levels[-1])], dim=1)
 
 
 def _output_slope(outputs: Tensor, targets: Tensor) -> Tensor:

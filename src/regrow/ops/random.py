@@ -54,7 +54,7 @@ def distinct(keys: Tensor, start: int, rows: int, size: int, bound: int) -> Tens
     """
     spare, j = bound - size, torch.arange(size, device=keys.device)
     drawn = below(bits(_bits(keys, start, rows)[..., None], j), spare + j + 1)
-    ordered, order = drawn.sort(dim=-1, stable=True)
+    ordered, order = drawn.int().sort(dim=-1, stable=True)
     repeats = torch.nn.functional.pad(ordered.diff(dim=-1) == 0, (1, 0))
     taken = torch.zeros_like(repeats).scatter_(-1, order, repeats)
     # A draw also clashes with the substitute of an earlier one that clashed. Such chains are short.

@@ -11,8 +11,8 @@ from regrow.ops.backend import has_kernel
 
 def lowest(scores: Tensor, count: int) -> Tensor:
     """[S, count] indices of the lowest `scores` [S, W], in no particular order. Scores must not be NaN."""
-    if count == 1 and has_kernel(scores):
-        return torch.from_numpy(scores.numpy().argmin(axis=1))[:, None]  # NumPy's is vectorised.
+    if count == 1:  # NumPy's is vectorised.
+        return (torch.from_numpy(scores.numpy().argmin(axis=1)) if has_kernel(scores) else scores.argmin(1))[:, None]
     if count == 0:
         return scores.new_empty((len(scores), 0), dtype=torch.long)
     threshold = scores.kthvalue(count, dim=1, keepdim=True).values

@@ -3,6 +3,8 @@
 After the window, `u = decay^N * u + sum_t weight_t * value_t`. The functions named `*_sum` give the last term.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -34,12 +36,20 @@ def carry(factor: float, like: Tensor) -> tuple[Tensor, Tensor]:
 
 def scan(initial: Tensor, increments: Tensor, factor: float) -> Tensor:
     """[S, N, d]: u after each step of `u <- factor * u + increment`, from `initial` [S, d]."""
-    kept, carried = carry(factor, increments)
-    blocks = [initial[:, None]]
-    for block in increments.split(BLOCK, dim=1):
-        after = slice(1, block.shape[1] + 1)
-        blocks.append(kept[after, None] * blocks[-1][:, -1:] + carried[after, : block.shape[1]] @ block)
-    return torch.cat(blocks[1:], dim=1)
+    (kept, carried), steps = carry(factor, increments), increments.shape[1]
+    length, starts = min(steps, BLOCK), initial[:, None]
+    blocks = torch.nn.functional.pad(increments, (0, 0, 0, -steps % length)).unflatten(1, (-1, length))
+    from_zero = carried[1 : length + 1, :length] @ blocks
+    if steps > length:  # The ends of the blocks follow the same recurrence.
+        starts = torch.cat([starts, scan(initial, from_zero[:, :-1, -1], factor**length)], dim=1)
+    return from_zero.addcmul_(kept[1 : length + 1, None], starts[:, :, None]).flatten(1, 2)[:, :steps]
+
+
+def fading_peak(values: Tensor, factor: float) -> Tensor:
+    """[S, N, d]: u after each step of `u <- max(factor * u, value)`, for `values` of at least 0."""
+    rows, steps = values.mT.contiguous(), torch.arange(values.shape[1], device=values.device)
+    peaks = rows.log().sub_(steps * math.log(factor)).cummax(dim=2).indices
+    return rows.gather(2, peaks).mul_(powers(factor, len(steps), values).take(steps - peaks)).mT
 
 
 def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
@@ -68,12 +78,23 @@ def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -
     if has_kernel(trace):
         traces.update_chosen(trace, chosen, values.contiguous(), decay)
         return
-    entries, order = chosen.flatten(1).long().sort(dim=1, stable=True)
-    updates = torch.zeros_like(trace, dtype=torch.long).scatter_add_(1, entries, torch.ones_like(entries))
-    later_updates = updates.cumsum(1).gather(1, entries) - 1 - torch.arange(order.shape[1], device=order.device)
-    increments = (1 - decay) * values.gather(1, order // chosen.shape[2]).to(trace.dtype)
-    trace.mul_(decay ** updates.to(trace.dtype))
-    trace.scatter_add_(1, entries, increments * decay ** later_updates.to(trace.dtype))
+    ordered, order = chosen.flatten(1).sort(dim=1, stable=True)
+    entries, numbers = ordered.long(), torch.arange(trace.shape[1] + 1, dtype=ordered.dtype, device=trace.device)
+    bounds = torch.searchsorted(ordered, numbers.repeat(len(trace), 1))
+    later_updates = bounds[:, 1:].gather(1, entries) - torch.arange(1, order.shape[1] + 1, device=trace.device)
+    increments = ((1 - decay) * values.to(trace.dtype)).gather(1, order // chosen.shape[2])
+    kept = powers(decay, chosen.shape[1] + 1, trace)
+    trace.mul_(kept.take(bounds.diff(dim=1)))
+    trace.scatter_add_(1, entries, increments.mul_(kept.take(later_updates)))
+
+
+def outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    """[S, i, j] sums over the steps of `left` [S or 1, N, i] times `right` [S, N, j].
+
+    A long window is summed in parts, since one narrow product for each seed would leave a GPU idle.
+    """
+    parts = math.gcd(right.shape[1], 40) if right.shape[1] >= 16 * BLOCK else 1
+    return (left.unflatten(1, (parts, -1)).mT @ right.unflatten(1, (parts, -1))).sum(dim=1)
 
 
 def gram_sum(z: Tensor, size: int, decay: float) -> Tensor:
@@ -83,7 +104,7 @@ def gram_sum(z: Tensor, size: int, decay: float) -> Tensor:
         traces.gram_sum(out, z, decay)
         return out
     live = z[..., :size]
-    return (live.mT @ (live * step_weights(decay, z.shape[1], z.device)[:, None])).to(trace_dtype(z.device))
+    return outer_sum(live, live * step_weights(decay, z.shape[1], z.device)[:, None]).to(trace_dtype(z.device))
 
 
 def pair_sum(z: Tensor, pairs: Tensor, decay: float) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from regrow.errors import InputError
 from regrow.ops import mlp, selection, traces
-from regrow.ops.backend import trace_dtype
+from regrow.ops.backend import at_once, trace_dtype
 
 
 class View(ABC):
@@ -110,8 +110,8 @@ class View(ABC):
     def ablation_sum(self, decay: float) -> Tensor:
         """[S, W]: the window's part of a trace of the output's change when one weight alone is dropped."""
         weights, sums = traces.step_weights(decay, self.steps, self.device), []
-        at_once = max(1, 2**17 // (self.steps * len(self.seeds)))
-        for part in self.remaining.split(at_once, dim=1):
+        widest = max(outputs for outputs, _ in self.shapes)
+        for part in self.remaining.split(at_once(len(self.seeds) * self.steps * widest, self.device), dim=1):
             sums.append(weights @ self.output_change(part[:, None, :, None].expand(-1, self.steps, -1, 1)))
         return torch.zeros_like(self.mask, dtype=weights.dtype).scatter_(1, self.remaining, torch.cat(sums, dim=1))
 
@@ -128,5 +128,5 @@ class View(ABC):
         """Sum over the examples of factors[i] * form(w[i, j]) * form(x[j])."""
         inputs, weights = form(self.inputs(layer)), form(self.layer_weights(layer))
         if weights.shape[1] == 1:
-            return weights[:, 0] * (factors.mT @ inputs)
+            return weights[:, 0] * traces.outer_sum(factors, inputs)
         return (factors[..., None] * weights * inputs[:, :, None]).sum(dim=1)

@@ -1,0 +1,74 @@
+"""On a real CUDA device, against the CPU. Skipped without one."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import fit
+from models import SHAPES, Plain, batches, convnet, mlp, same_state, transformer
+from test_accelerator import RUNS
+from test_hooked_pruning import METHODS, zeros
+from test_jobs import JOBS, same_bits
+
+from regrow import criteria
+from regrow.callbacks import WeightPruner
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+GPU = {"accelerator": "gpu", "devices": 1}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_streaming_task_equals_the_kernels(name):
+    there, here = RUNS[name](), RUNS[name]()
+    fit(*there, **GPU)
+    fit(*here)
+    np.testing.assert_allclose(there[0].history.values(), here[0].history.values(), 2e-3)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_callback_changes_a_users_model_as_on_the_cpu(name):
+    there, here = Plain(mlp(torch.nn.Tanh), momentum=0.9), Plain(mlp(torch.nn.Tanh), momentum=0.9)
+    fit(there, *METHODS[name](), data=batches(), max_epochs=3, **GPU)
+    fit(here, *METHODS[name](), data=batches(), max_epochs=3)
+    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])
+@pytest.mark.parametrize("name", METHODS)
+def test_a_callback_acts_in_mixed_precision(name, precision):
+    treated, untreated = Plain(mlp(dropout=0.1)), Plain(mlp(dropout=0.1))
+    for model, callbacks in (treated, METHODS[name]()), (untreated, []):
+        torch.manual_seed(0)
+        fit(model, *callbacks, data=batches(), max_epochs=4, precision=precision, **GPU)
+    assert all(parameter.isfinite().all() for parameter in treated.parameters())
+    assert not same_state(treated, untreated)
+
+
+@pytest.mark.parametrize("make", [convnet, transformer])
+@pytest.mark.parametrize("criterion", [criteria.Dropout(0.1), criteria.Gradient(), criteria.Signed(labels=False)])
+def test_watching_leaves_training_as_it_was_and_pruning_reaches_its_target(make, criterion):
+    layers, models = "*linear?" if make is transformer else None, [Plain(make()) for _ in range(3)]
+    pruner = WeightPruner(criterion, 2, 1000, 0.5, layers=layers)
+    for model, callbacks in zip(models, ([], [WeightPruner(criterion, 1000, layers=layers)], [pruner]), strict=True):
+        torch.manual_seed(0)
+        fit(model, *callbacks, data=batches(SHAPES[make]), max_epochs=2, **GPU)
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), rtol=1e-3, atol=1e-4)
+    assert zeros(pruner) == pruner.host.mask.numel() // 2
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_deterministic_job_resumes_to_the_same_bits(regrow, name):
+    line = f"{JOBS[name]} runs=2 trainer.accelerator=gpu +trainer.deterministic=warn"
+    whole, parted = regrow.result(line), regrow.elsewhere("parted")
+    parted.interrupt(line, whole.metrics.step.max() * 0.55)
+    same_bits(parted.result(line).metrics, whole.metrics)
+    assert whole.provenance["hardware"]["device"] == torch.cuda.get_device_name()
+    torch.use_deterministic_algorithms(False)
+
+
+def test_a_job_past_the_devices_memory_is_refused(regrow):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2**28 / torch.cuda.mem_get_info()[1])
+    try:
+        assert "Seeds can be run in parts" in regrow.refusal("runs=100 steps=1e4 trainer.accelerator=gpu")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
