@@ -1,5 +1,7 @@
 """The synthetic regression problem (Shah 2023, section 6.1)."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import scipy.special
 import torch
@@ -38,8 +40,9 @@ class Teacher(nn.Module):
         if kind != "raw":
             offset.zero_()
         if kind == "standardised":
-            deviations = [self._deviations(seed, weights) for seed, weights in zip(seeds, incoming, strict=True)]
-            outgoing /= torch.stack(deviations)
+            x = random.uniform(random.keys(seeds, "calibration"), 0, _CALIBRATION_EXAMPLES * inputs, limit)
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                outgoing /= torch.stack(list(pool.map(_deviations, x, incoming)))
         self.register_buffer("keys", random.keys(seeds, "stream"), persistent=False)
         for name, value in {"incoming": incoming, "outgoing": outgoing, "offset": offset}.items():
             self.register_buffer(name, value)
@@ -50,11 +53,11 @@ class Teacher(nn.Module):
         x = x.view(len(self.keys), -1, self.inputs)
         return x, features.teach(x, self.incoming, self.outgoing).add_(self.offset)
 
-    def _deviations(self, seed: int, incoming: Tensor) -> Tensor:
-        x = random.uniform(random.keys([seed], "calibration"), 0, _CALIBRATION_EXAMPLES * self.inputs, self.limit)
-        columns = x.view(self.inputs, -1).double().numpy()
-        variances = [
-            np.square(scipy.special.expit(part.double().numpy() @ columns) - 0.5).mean(axis=1)
-            for part in incoming.split(256)
-        ]
-        return torch.from_numpy(np.concatenate(variances)).clamp(min=_VARIANCE_FLOOR).sqrt().float()
+
+def _deviations(x: Tensor, incoming: Tensor) -> Tensor:
+    columns = x.view(incoming.shape[1], -1).double().numpy()
+    variances = [
+        np.square(scipy.special.expit(part.double().numpy() @ columns) - 0.5).mean(axis=1)
+        for part in incoming.split(256)
+    ]
+    return torch.from_numpy(np.concatenate(variances)).clamp(min=_VARIANCE_FLOOR).sqrt().float()
