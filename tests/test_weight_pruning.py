@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -68,6 +70,23 @@ def test_traces_of_wide_layers_over_long_windows(path, name):
     fit(task, pruner := WeightPruner(kind(**settings), every=10_000))
     trace = per_step(name, task, 0, 10_000, 10_000)[1]
     np.testing.assert_allclose(pruner.state["criterion"]["trace"][0], trace, 1e-3, 1e-5 * abs(trace).max())
+
+
+@pytest.mark.parametrize("rare_unit", [False, True])
+def test_a_fast_trace_keeps_a_unit_that_fired_only_long_ago(rare_unit):
+    """The kernel skips a window's early steps only where they are lost in every weight's rounding."""
+    task = small_prune_task([0], 3, [2], steps=3000)
+    task.data.train = data = small_data(3, count=100_000).train
+    picks = random.integers(random.keys([0], "stream"), 0, 3000, len(data))
+    data.pixels[:, 0], data.pixels[picks[0, 5], 0] = 0, 1000
+    weights = torch.tensor([[1, 0, 0, -0.5, 0.3, 0.2, float(rare_unit), 1]])
+    task.networks = types.SimpleNamespace(fetch=lambda *_: weights)
+    fit(task, pruner := WeightPruner(Activation(0.97), every=10_000))
+    network, trace = pruning.Network(weights[0].numpy(), task.sizes), 0
+    for x in data[picks[0]].double().numpy():
+        trace = pruning.observe("activation", {"decay": 0.97}, network, trace, x, 0, None)
+    assert (0 < trace[6] < 1e-30) == rare_unit
+    np.testing.assert_allclose(pruner.state["criterion"]["trace"][0], trace, 1e-5)
 
 
 def test_a_slow_trace_keeps_its_increments(path):

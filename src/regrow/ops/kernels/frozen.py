@@ -12,6 +12,7 @@ from regrow.ops.kernels.layout import (
     SLOT,
     SOURCE,
     SQUARED,
+    TARGET,
     UNITS_AT,
     WEIGHTS_AT,
     WIDTH,
@@ -20,6 +21,9 @@ from regrow.ops.kernels.layout import (
 )
 from regrow.ops.kernels.simd import LANES, element, fma, load, magnitude, splat, store, total, zeros
 from regrow.ops.kernels.tiles import Network
+
+_BRIGHTEST = 2**16 - 1
+_ROUNDING = 2.0**-24
 
 
 @inner
@@ -51,19 +55,45 @@ def _add_sizes(input_sums: Array, lane_sums: Array, net: Network, example_weight
 
 
 @helper
+def _ceilings(net: Network, wiring: Array, weights: Array) -> Array:
+    """For each unit that a weight still reads, a size that it cannot exceed on any image. For the others, 0."""
+    ceilings, read = np.zeros(len(net.strides)), np.zeros(len(net.strides))
+    ceilings[: net.plan[0, SIZE]] = abs(net.background) + _BRIGHTEST * abs(net.scale)
+    for w in range(len(weights)):
+        if weights[w] != 0:
+            source = wiring[w, SOURCE] // np.uint32(LANES)
+            ceilings[wiring[w, TARGET] // np.uint32(LANES)] += abs(weights[w]) * ceilings[source]
+            read[source] = ceilings[source]
+    return read
+
+
+@inner
+def _is_lost_in_rounding(trace: Array, ceilings: Array, mass: float) -> bool:
+    lost = True
+    for unit in range(len(trace)):
+        lost &= mass * ceilings[unit] <= _ROUNDING * trace[unit]
+    return lost
+
+
+@helper
 def _activation_sum(out: Array, layout: Layout, weights: Array, data: Images, picks: Array, decay: float) -> None:
+    """Goes from the latest step back, and stops where all earlier ones could change no sum by a float32 rounding."""
     (plan, wiring), net, example_weights = layout, tiles.network(layout, weights, data), span_weights(decay)
-    count = len(net.units) // LANES
+    count, may_stop = len(net.strides), decay ** len(picks) < _ROUNDING
     lane_sums, span_sum, trace = zeros(len(net.units)), zeros(count), np.zeros(count)
-    for start in range(0, len(picks), SPAN):
-        steps = min(SPAN, len(picks) - start)
-        for first in range(start, start + steps, LANES):
+    ceilings = _ceilings(net, wiring, weights) if may_stop else trace
+    for stop in range(len(picks), 0, -SPAN):
+        mass = decay ** (len(picks) - stop)
+        if may_stop and _is_lost_in_rounding(trace, ceilings, mass):
+            break
+        for first in range(max(0, stop - SPAN), stop, LANES):
             tiles.forward(net, picks, first)
-            _add_sizes(span_sum, lane_sums, net, example_weights[SPAN - steps + first - start :])
+            _add_sizes(span_sum, lane_sums, net, example_weights[SPAN - stop + first :])
         for unit in range(plan[0, WIDTH], count):
             span_sum[unit] = total(load(lane_sums, unit * LANES))
             store(lane_sums, unit * LANES, splat(0.0))
-        fold(trace, span_sum, decay**steps)
+        for unit in range(count):
+            trace[unit], span_sum[unit] = trace[unit] + mass * span_sum[unit], 0.0
     for w in range(len(out)):
         out[w] = abs(weights[w]) * trace[wiring[w, SOURCE] // np.uint32(LANES)]
 
