@@ -116,11 +116,12 @@ class Refit(UnitCriterion):
         constants = np.zeros_like(means)
         for seed, (moments, going) in enumerate(zip(self._moments(state, units), chosen.cpu().numpy(), strict=True)):
             kept, removed = np.flatnonzero(~going), np.flatnonzero(going)
-            coefficients = regression.regress(moments, kept, removed, self.ridge)
-            constants[seed, removed] = means[seed, removed] - coefficients @ means[seed, kept]
+            coefficients = np.zeros((len(removed), units.count))
+            coefficients[:, kept] = regression.regress(moments, kept, removed, self.ridge)
+            constants[seed, removed] = means[seed, removed] - coefficients @ means[seed]
             for weights, _ in units.consumers():
                 gain = np.einsum("ork,rj->ojk", weights[seed][:, removed].cpu().double().numpy(), coefficients)
-                weights[seed][:, kept] += torch.from_numpy(gain).to(weights)
+                weights[seed].add_(torch.from_numpy(gain).to(weights))
         units.add_to_biases(torch.from_numpy(constants).float())
 
     def forget(self, state: State, chosen: Tensor) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import numpy.typing as npt
+from scipy.linalg import cho_solve, lapack
 
 Floats = npt.NDArray[np.float64]
 Indices = npt.NDArray[np.intp]
@@ -13,16 +14,22 @@ _BLOCK = 128
 
 def inverse(moments: Floats, ridge: float = 1e-7) -> Floats:
     """The inverse of second moments that may be singular, and that float32 sums may have left indefinite."""
-    scale = np.sqrt(np.where(moments.diagonal() > 0, moments.diagonal(), 1e-30))
-    standard = moments / scale / scale[:, None]
+    if not moments.size:
+        return moments
+    upper = lapack.dpotri(_cholesky(moments, ridge))[0]
+    return upper + upper.T - np.diag(upper.diagonal())
+
+
+def _cholesky(moments: Floats, ridge: float) -> Floats:
+    """The upper factor. The diagonal grows by the share `ridge`, or by ten times as much until there is one."""
+    diagonal, raised = np.where(moments.diagonal() > 0, moments.diagonal(), 1e-30), moments.copy()
     while ridge < 1:
-        np.fill_diagonal(standard, 1 + ridge)
-        try:
-            np.linalg.cholesky(standard)
-            return np.linalg.inv(standard) / scale / scale[:, None]
-        except np.linalg.LinAlgError:
-            ridge *= 10
-    return np.diag(scale**-2)
+        np.fill_diagonal(raised, (1 + ridge) * diagonal)
+        factor, failed = lapack.dpotrf(raised.T)
+        if not failed:
+            return factor
+        ridge *= 10
+    return np.diag(np.sqrt(diagonal))
 
 
 def eliminations(
@@ -59,7 +66,8 @@ def eliminations(
 
 def regress(moments: Floats, kept: Indices, removed: Indices, ridge: float = 1e-7) -> Floats:
     """[removed, kept] coefficients with which the kept units best predict the removed ones."""
-    return moments[np.ix_(removed, kept)] @ inverse(moments[np.ix_(kept, kept)], ridge)
+    rows = moments[kept]
+    return cho_solve((_cholesky(rows[:, kept], ridge), False), rows[:, removed], check_finite=False).T
 
 
 def selections(moments: Floats, given: Indices, bonus: Floats, count: int) -> list[int]:
