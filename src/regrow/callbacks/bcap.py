@@ -105,7 +105,7 @@ class BCAP(Callback):
         return {"merges": [list(merged) for merged in self.merges], "merged_at": self._merged_at}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.merges, self._merged_at = ([Merged(*merged) for merged in state_dict["merges"]], state_dict["merged_at"])
+        self.merges, self._merged_at = [Merged(*merged) for merged in state_dict["merges"]], state_dict["merged_at"]
 
     def __getstate__(self) -> dict[str, Any]:
         return detached(self, "_resizing")

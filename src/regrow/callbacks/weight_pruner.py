@@ -59,7 +59,7 @@ class WeightPruner(Method):
         if self.growth:
             self.require("restore_weights", "weights that could learn again")
         if not self.hooked and self.schedule.target is None:
-            prunes, weights = (self.schedule.amount * self.schedule.count(self.host.steps), self.host.mask.shape[1])
+            prunes, weights = self.schedule.amount * self.schedule.count(self.host.steps), self.host.mask.shape[1]
             if prunes > weights:
                 raise InputError(
                     f"The schedule asks for {prunes:,} prunes, but the network has {weights:,} weights. "

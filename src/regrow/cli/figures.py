@@ -15,7 +15,7 @@ from regrow.cli.run import launch
 from regrow.errors import InputError, Stopped, flag, one_of
 from regrow.folders import digest, writable
 from regrow.jobs.config import results_folder
-from regrow.jobs.experiments import quoted, searches_behind
+from regrow.jobs.experiments import decisive, quoted, searches_behind
 
 _KEYS = """keys:
   scale         quick (default; reduced, minutes) or full (as the papers did, hours)
@@ -62,7 +62,7 @@ class _Figures:
         for name in self.names:
             if self._run(name):
                 sweep = Sweep.listed(self.results, self._manifest(name))
-                line = shlex.join(["regrow", "-m", *self._decisive(name)])
+                line = shlex.join(["regrow", "-m", *decisive(self._arguments(name))])
                 report.section(name, sweep, self.output, line, reduced=self.scale == "quick")
         print(f"\nReport: {report.write(self.output, self.failures)}")
         if self.failures:
@@ -86,12 +86,8 @@ class _Figures:
         kept = [text for text in reductions if text.partition("=")[0] not in chosen]
         return [f"experiment={name}", *kept, *own_searches, *(f"{key}={value}" for key, value in chosen.items())]
 
-    def _decisive(self, name: str) -> list[str]:
-        incidental = ("data_dir", "logger", "hydra/", "hydra.launcher", "threads", "trainer.enable_progress_bar")
-        return [text for text in self._arguments(name) if not text.lstrip("+~").startswith(incidental)]
-
     def _manifest(self, name: str) -> Path:
-        return writable(self.results / "sweeps") / f"{name}-{digest(self._decisive(name))}.json"
+        return writable(self.results / "sweeps") / f"{name}-{digest(decisive(self._arguments(name)))}.json"
 
     def _run(self, name: str) -> bool:
         print(f"\n== {name}", flush=True)

@@ -16,6 +16,8 @@ from omegaconf import OmegaConf
 
 from regrow.errors import InputError
 
+_INCIDENTAL = ("threads", "logger", "hydra/", "hydra.launcher", "trainer.enable_progress_bar")
+
 
 class Planned(NamedTuple):
     arm: str
@@ -27,6 +29,11 @@ class Planned(NamedTuple):
 def quoted(text: object) -> str:
     """`text` as a literal value in an override."""
     return QuotedString(str(text), Quote.single).with_quotes()
+
+
+def decisive(overrides: Sequence[str]) -> list[str]:
+    """Without those that only say where and how a job runs."""
+    return [text for text in overrides if not text.lstrip("+~").startswith(_INCIDENTAL) and "_dir=" not in text]
 
 
 def expand(

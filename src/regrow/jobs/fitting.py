@@ -39,7 +39,7 @@ class Checkpointer(Checkpoint):
     def __init__(self, path: Path, seconds: float) -> None:
         self.path, self.seconds = path, seconds
         self.signal: int | None = None
-        self._earlier, self._began, self._saved = (torch.zeros(2, dtype=torch.float64), _clocks(), time.monotonic())
+        self._earlier, self._began, self._saved = torch.zeros(2, dtype=torch.float64), _clocks(), time.monotonic()
 
     @property
     def elapsed(self) -> torch.Tensor:

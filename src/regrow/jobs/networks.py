@@ -39,7 +39,7 @@ class NetworkCache:
         folder = self._folder(training(seeds[:1]), device)
         with FileLock(folder / ".lock", is_singleton=True):
             if missing := [seed for seed in seeds if not (folder / f"seed-{seed}.pt").exists()]:
-                task, checkpointer = (training(missing), Checkpointer(folder / f"training-{digest(missing)}.ckpt", 30))
+                task, checkpointer = training(missing), Checkpointer(folder / f"training-{digest(missing)}.ckpt", 30)
                 trainer = make_trainer(
                     task,
                     [checkpointer],

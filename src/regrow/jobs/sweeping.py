@@ -17,15 +17,14 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from regrow.errors import InputError
 from regrow.folders import slug, writable
 from regrow.jobs.config import results_folder
-from regrow.jobs.experiments import Planned, expand, quoted
+from regrow.jobs.experiments import Planned, decisive, expand, quoted
 
 FAILURE = "failure.txt"
-_UNNAMED = ("data_dir", "results_dir", "threads", "experiment", "hydra", "logger", "trainer.enable_progress_bar")
 
 
 def job_name(overrides: Sequence[str]) -> str:
     """The overrides that say what a job is, without any path."""
-    kept = [text for text in overrides if not text.lstrip("+~").startswith(_UNNAMED) and "_dir=" not in text]
+    kept = [text for text in decisive(overrides) if not text.lstrip("+~").startswith(("experiment", "hydra"))]
     return " ".join(kept) or "regrow"
 
 

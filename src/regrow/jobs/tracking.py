@@ -35,7 +35,7 @@ class Wandb:
     def __init__(
         self, online: bool = False, project: str = "regrow", entity: str | None = None, group: str | None = None
     ) -> None:
-        self.online, self.project, self.entity, self.group = (flag("online", online), str(project), entity, group)
+        self.online, self.project, self.entity, self.group = flag("online", online), str(project), entity, group
 
     @contextmanager
     def run(self, folder: Path, identifier: str, name: str, config: dict[str, Any]) -> Iterator[Any]:

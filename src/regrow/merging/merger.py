@@ -82,7 +82,7 @@ class Merger(ABC):
     def __init__(
         self, budget: float = 1e-3, epsilon: float | None = None, widths: Sequence[int] | None = None, keep: float = 0.1
     ) -> None:
-        self.budget, self.keep = (positive("budget", budget, zero=True), fraction("keep", keep, zero=True, one=True))
+        self.budget, self.keep = positive("budget", budget, zero=True), fraction("keep", keep, zero=True, one=True)
         self.epsilon = None if epsilon is None else positive("epsilon", epsilon, zero=True)
         self.widths = None if widths is None else checked_widths("widths", widths)
 

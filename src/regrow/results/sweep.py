@@ -113,7 +113,7 @@ class Sweep:
         results = [result for arm in self.arms.values() for result in arm.results]
         return {task: Sweep.of(r for r in results if r.settings["task"] == task) for task in tasks}
 
-    @property
+    @cached_property
     def varying(self) -> list[str]:
         arms = list(self.arms.values())
         return [key for key in _keys(arms) if len({arm.settings.get(key) for arm in arms}) > 1]

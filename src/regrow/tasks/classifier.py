@@ -129,7 +129,7 @@ class Classifier(Task):
                 classes = max(classes, int(batch[1].max()) + 1)
         if not sizes:
             raise InputError(f"{type(data).__name__} gives no training batch. Check its size and drop_last.")
-        self.fingerprint, self._batches = (fingerprint(torch.tensor(list("".join(digests).encode()))), len(sizes))
+        self.fingerprint, self._batches = fingerprint(torch.tensor(list("".join(digests).encode()))), len(sizes)
         return batch[0][0].numel(), classes, sum(sizes)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:

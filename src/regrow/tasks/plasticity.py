@@ -139,7 +139,7 @@ class PermutedMnist(_Online):
         images, labels = load_digits(data_dir)[:2]
         steps = whole("tasks", tasks) * len(labels) if steps is None else steps
         super().__init__(seeds, steps, len(labels), (images[0].numel(), 10), hidden, **learner)
-        self.stream, self.fingerprint = (PermutedImages(self.seeds, images, labels), fingerprint(images, labels))
+        self.stream, self.fingerprint = PermutedImages(self.seeds, images, labels), fingerprint(images, labels)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         largest, guesses = outputs.max(dim=2)

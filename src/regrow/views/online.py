@@ -86,7 +86,7 @@ class OnlineUnits(Units):
         self, host: object, seeds: tuple[int, ...], sizes: tuple[int, ...], layer: int, activation: str
     ) -> None:
         self.host, self.seeds, self.layer, self.activation = host, seeds, layer, activation
-        self.name, (self.fan_in, self.count, self.fan_out) = (f"hidden layer {layer + 1}", sizes[layer : layer + 3])
+        self.name, (self.fan_in, self.count, self.fan_out) = f"hidden layer {layer + 1}", sizes[layer : layer + 3]
 
     @property
     def view(self) -> OnlineView:
