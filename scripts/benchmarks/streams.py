@@ -48,7 +48,7 @@ def synthetic(bench: Bench) -> Table:
 def plasticity(bench: Bench) -> Table:
     """The baselines are fixed: the rates of Dohare et al.'s code on one core of a 2.6 GHz Xeon."""
     yield _HEADER
-    bench.warm("task=slow_regression steps=1e4")
+    bench.warm("task=slow_regression,permuted_mnist steps=1e4")
     yield _row(bench, "slow regression", "task=slow_regression runs=30", 1860, 1000)
     yield _row(bench, "permuted MNIST, 10 tasks", "task=permuted_mnist runs=3 task.tasks=10", 870, 30)
 
