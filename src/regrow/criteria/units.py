@@ -10,7 +10,7 @@ from torch import Tensor
 from regrow.errors import fraction
 from regrow.estimators import AllPairs
 from regrow.ops import regression, traces
-from regrow.views.units import State, Units
+from regrow.views.units import State, Units, step_means
 
 
 class UnitCriterion(ABC):
@@ -57,7 +57,7 @@ class Contribution(UnitCriterion):
 
     def score(self, units: Units, mean: Tensor) -> Tensor:
         """[S, steps, d]."""
-        return units.activations().values.abs().mean(dim=2) * units.weight_sizes()[1]
+        return step_means(units.activations().values.abs()) * units.weight_sizes()[1]
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
         return state["trace"] / state["mass"]
@@ -71,7 +71,7 @@ class Adaptable(Contribution):
 
     def score(self, units: Units, mean: Tensor) -> Tensor:
         incoming, outgoing = units.weight_sizes()
-        return (units.activations().values - mean[:, :, None]).abs().mean(dim=2) * outgoing / incoming.clamp(min=1e-30)
+        return step_means((units.activations().values - mean[:, :, None]).abs()) * outgoing / incoming.clamp(min=1e-30)
 
 
 class Refit(UnitCriterion):
@@ -96,7 +96,7 @@ class Refit(UnitCriterion):
         self._products.observe(state, signals, steps)
         traces.advance(state["mass"], state["mass"].new_tensor(1 - self.decay**steps), self.decay, steps)
         if self._centred(units):
-            traces.running(state["mean"], signals.values.mean(dim=2), self.decay)
+            traces.running(state["mean"], step_means(signals.values), self.decay)
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
         """The order in which units would go; the rest score `count`."""

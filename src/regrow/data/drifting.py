@@ -51,26 +51,31 @@ class FlippingBits(nn.Module):
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
+        self._computed_for = -1, self.keys.device
 
     def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
         parts = [self._within(period, start, stop) for period in range(start // self.period, -(-stop // self.period))]
-        return (
-            parts[0] if len(parts) == 1 else (torch.cat([x for x, _ in parts], 1), torch.cat([y for _, y in parts], 1))
-        )
+        x, y = zip(*parts, strict=True)
+        return parts[0] if len(parts) == 1 else (torch.cat(x, dim=1), torch.cat(y, dim=1))
 
     def _within(self, period: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """A period has few distinct examples, so they are computed once and looked up. All sums are exact."""
         start, stop = max(start, period * self.period), min(stop, (period + 1) * self.period)
-        seeds, count = len(self.keys), len(self.fast)
-        x = torch.cat(
-            [self.slow[:, period, None].expand(-1, count, -1), self.fast.expand(seeds, -1, -1)], dim=2
-        ).float()
-        y = (x @ self.incoming > self.thresholds).float() @ self.outgoing[:, :-1] + self.outgoing[:, -1:]
-        picks = (
-            random.integers(self.keys, start, stop - start, count)
-            + count * torch.arange(seeds, device=x.device)[:, None]
+        count, device = len(self.fast), self.keys.device
+        if self._computed_for != (period, device):
+            self._computed_for, self._examples = (period, device), self._all_examples(period)
+        x, y, firsts = self._examples
+        picks = random.integers(self.keys, start, stop - start, count).add_(firsts)
+        return x.index_select(0, picks.flatten()).unflatten(0, picks.shape), y.index_select(0, picks.flatten()).view_as(
+            picks
         )
-        return x.flatten(0, 1).index_select(0, picks.flatten()).unflatten(0, picks.shape), y.take(picks)
+
+    def _all_examples(self, period: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The inputs and targets of all seeds in one list, and where each seed's begin."""
+        seeds, count = len(self.keys), len(self.fast)
+        x = torch.cat([self.slow[:, period, None].expand(-1, count, -1), self.fast.expand(seeds, -1, -1)], dim=2)
+        y = (x.float() @ self.incoming > self.thresholds).float() @ self.outgoing[:, :-1] + self.outgoing[:, -1:]
+        return x.flatten(0, 1).float(), y.flatten(), count * torch.arange(seeds, device=x.device)[:, None]
 
 
 class PermutedImages(nn.Module):

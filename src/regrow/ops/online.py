@@ -3,7 +3,7 @@
 One output means squared error; several mean softmax cross-entropy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels import online
-from regrow.ops.kernels.simd import padded
+from regrow.ops.kernels.simd import LANES, padded
 from regrow.ops.loops import repeat
 
 
@@ -61,19 +61,21 @@ class Perceptron:
 
     def descend(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
         """Steps `p <- p - lr * (gradient + l2 * p)` in place, over `x` [S, N, inputs] and `y` [S, N]."""
-        whole = x.new_empty((len(x), len(Record._fields), x.shape[1], sum(self.sizes[1:])))
-        record = Record(*(field.split(self.sizes[1:], dim=2) for field in whole.unbind(1)))
+        lead, steps, outputs = (len(x), len(Record._fields)), x.shape[1], self.sizes[1:]
         if has_kernel(parameters):
-            online.descend(whole, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
-            return record
-        layers = self.layers(parameters)
+            rooms = [steps * count + LANES for count in outputs]
+            flat = x.new_empty((*lead, sum(rooms)))
+            online.descend(flat, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
+            parts = [part[..., :-LANES].unflatten(2, (steps, -1)) for part in flat.split(rooms, dim=2)]
+            return _record(parts)
+        whole, layers = x.new_empty((*lead, steps, sum(outputs))), self.layers(parameters)
 
         def step(t: Tensor) -> None:
             found = self._step(layers, x.index_select(1, t)[:, 0], y.index_select(1, t), lr, l2)
             whole.index_copy_(2, t, found.view_as(whole[:, :, :1]))
 
-        repeat(step, x.shape[1], x.device)
-        return record
+        repeat(step, steps, x.device)
+        return _record(whole.split(outputs, dim=3))
 
     def _step(self, layers: list[tuple[Tensor, Tensor]], x: Tensor, y: Tensor, lr: float, l2: float) -> Tensor:
         """Returns the fields of one example's Record, joined."""
@@ -89,6 +91,11 @@ class Perceptron:
             bias.mul_(1 - lr * l2).sub_(slope, alpha=lr)
         incoming, outgoing = [size.sum(dim=2) for size in sizes], [size.sum(dim=1) for size in sizes[1:]]
         return torch.cat([*sums, *levels[1:], *slopes, *incoming, *outgoing, torch.zeros_like(levels[-1])], dim=1)
+
+
+def _record(layers: Sequence[Tensor]) -> Record:
+    """From a tensor [S, fields, N, outputs] for each layer."""
+    return Record(*zip(*(layer.unbind(1) for layer in layers), strict=True))
 
 
 def _output_slope(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -103,12 +103,12 @@ class Units(ABC):
         h = self.activations().values
         mass, mean = self.running_mean(statistics, decay)
         deviations = h - mean[:, :, None]
-        variance = traces.running(statistics["variance"], deviations.square().mean(dim=2), decay) / mass
+        variance = traces.running(statistics["variance"], step_means(deviations.square()), decay) / mass
         return Signals(deviations / variance.clamp(min=_VARIANCE_FLOOR).sqrt()[:, :, None])
 
     def running_mean(self, statistics: State, decay: float) -> tuple[Tensor, Tensor]:
         """Moves on the traces "mass" and "mean" [S, d]. Returns the mass and the corrected mean after each step."""
-        means = self.activations().values.mean(dim=2)
+        means = step_means(self.activations().values)
         mass = traces.running(statistics["mass"], torch.ones_like(means), decay)
         return mass, traces.running(statistics["mean"], means, decay) / mass
 
@@ -132,6 +132,11 @@ class Units(ABC):
     def zeros(self, device: torch.device, *names: str) -> State:
         """Traces [S, d]."""
         return {name: traces.zeros(len(self.seeds), self.count, device=device) for name in names}
+
+
+def step_means(values: Tensor) -> Tensor:
+    """[S, steps, d] means over the records of `values` [S, steps, records, d]. To average one record is slow."""
+    return values[:, :, 0] if values.shape[2] == 1 else values.mean(dim=2)
 
 
 def rows(indices: Tensor) -> Tensor:

@@ -5,7 +5,20 @@ import math
 import numpy as np
 
 from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
-from regrow.ops.kernels.simd import LANES, Vector, at_least, fma, load, magnitude, sigmoid, splat, store, total, zeros
+from regrow.ops.kernels.simd import (
+    LANES,
+    Vector,
+    at_least,
+    element,
+    fma,
+    load,
+    magnitude,
+    sigmoid,
+    splat,
+    store,
+    total,
+    zeros,
+)
 
 RELU, TANH, SIGMOID = range(3)
 INPUTS, OUTPUTS, WIDTH, WEIGHTS_AT, UNITS_AT, RECORD_AT = range(6)
@@ -45,27 +58,35 @@ def _measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: fl
                 outgoing[plan[layer - 1, UNITS_AT] + j] = total(row)
 
 
-@helper
-def _output_slopes(slopes: Array, outputs: Array, target: float) -> None:
-    if len(outputs) == 1:
-        slopes[0] = 2 * (outputs[0] - target)
+@inlined
+def _output_slopes(slopes: Array, sums: Array, first: int, count: int, target: float) -> None:
+    if count == 1:
+        slopes[first] = 2 * (sums[first] - target)
         return
-    largest, normaliser = outputs[0], np.float32(0)
-    for value in outputs:
-        largest = max(largest, value)
-    for i in range(len(outputs)):
-        slopes[i] = math.exp(outputs[i] - largest)
+    largest, normaliser = sums[first], np.float32(0)
+    for i in range(first, first + count):
+        largest = max(largest, sums[i])
+    for i in range(first, first + count):
+        slopes[i] = math.exp(sums[i] - largest)
         normaliser += slopes[i]
-    for i in range(len(outputs)):
-        slopes[i] = slopes[i] / normaliser - (i == target)
+    for i in range(first, first + count):
+        slopes[i] = slopes[i] / normaliser - (i - first == target)
+
+
+@inlined
+def _note(record: Array, field: int, units: Array, scale: float, plan: Array, layer: int, t: int, steps: int) -> None:
+    """Writes whole Vectors. The next step's row overwrites their padding."""
+    row = steps * plan[layer, RECORD_AT] + layer * LANES + t * plan[layer, OUTPUTS]
+    for column in range(0, plan[layer, WIDTH], LANES):
+        store(record[field], row + column, load(units, plan[layer, UNITS_AT] + column) * splat(scale))
 
 
 @helper
 def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
     last, room = len(plan) - 1, plan[-1, UNITS_AT] + plan[-1, WIDTH]
     sums, values, slopes, incoming, outgoing = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
-    active, counts = np.empty((len(plan), plan[:, INPUTS].max() + 1), np.int64), np.empty(len(plan), np.int64)
-    sources = np.empty(active.shape, np.float32)
+    active, counts = np.empty((len(plan), plan[:, INPUTS].max() + 1), np.uint32), np.empty(len(plan), np.int64)
+    sources, flat_x = np.empty(active.shape, np.float32), x.reshape(-1)
     scale = 1.0  # The true weights are `scale * w`, so that weight decay touches no memory.
     _measure(w, plan, incoming, outgoing, 1.0)
     for t in range(len(x)):
@@ -73,8 +94,8 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
             inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]
             count, units_at, below = 0, plan[layer, UNITS_AT], plan[max(0, layer - 1), UNITS_AT]
             for j in range(inputs):
-                value = x[t, j] if layer == 0 else values[below + j]
-                active[layer, count], sources[layer, count] = j, value
+                value = element(flat_x, t * inputs + j) if layer == 0 else element(values, below + j)
+                active[layer, np.uint64(count)], sources[layer, np.uint64(count)] = j, value
                 count += (value != 0) | ((layer > 0) & (activation != RELU))
             counts[layer] = count
             for column in range(0, width, LANES):
@@ -84,20 +105,16 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
                 summed = (even + odd) * splat(scale)
                 store(sums, units_at + column, summed)
                 store(values, units_at + column, summed if layer == last else _activate(summed, activation))
-        at = plan[last, UNITS_AT]
-        _output_slopes(slopes[at:], sums[at : at + plan[last, OUTPUTS]], y[t])
-        for layer in range(len(plan)):
-            units_at, at = plan[layer, UNITS_AT], plan[layer, RECORD_AT]
-            for i in range(plan[layer, OUTPUTS]):
-                record[SUMS, t, at + i], record[VALUES, t, at + i] = sums[units_at + i], values[units_at + i]
-                record[INCOMING, t, at + i] = incoming[units_at + i] * np.float32(scale)
-                record[OUTGOING, t, at + i] = outgoing[units_at + i] * np.float32(scale)
+            _note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
+            _note(record, VALUES, values, 1.0, plan, layer, t, len(x))
+            _note(record, INCOMING, incoming, scale, plan, layer, t, len(x))
+            _note(record, OUTGOING, outgoing, scale, plan, layer, t, len(x))
+        _output_slopes(slopes, sums, plan[last, UNITS_AT], plan[last, OUTPUTS], y[t])
         step = np.float32(-lr / (scale * keep))
         for layer in range(last, -1, -1):
             inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]
             units_at, below = plan[layer, UNITS_AT], plan[max(0, layer - 1), UNITS_AT]
-            for i in range(plan[layer, OUTPUTS]):
-                record[SLOPES, t, plan[layer, RECORD_AT] + i] = slopes[units_at + i]
+            _note(record, SLOPES, slopes, 1.0, plan, layer, t, len(x))
             for column in range(0, plan[layer - 1, WIDTH] if layer else 0, LANES):
                 store(slopes, below + column, splat(0.0))
             for k in range(counts[layer]):
@@ -125,5 +142,6 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
 def descend(
     record: Array, weights: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float
 ) -> None:
+    """`record` is [S, fields, room]. A field holds each layer's rows, step by step, and then LANES spare values."""
     for seed in prange(len(x)):
         _descend(record[seed], weights[seed], plan, x[seed], y[seed], activation, lr, keep)
