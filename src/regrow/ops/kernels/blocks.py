@@ -1,9 +1,9 @@
-"""The matrix product and the decayed sum that the other kernels are built from."""
+"""The matrix product, transposition and decayed sum that the other kernels are built from."""
 
 import numpy as np
 
 from regrow.ops.kernels.compiler import Array, helper, inlined, inner
-from regrow.ops.kernels.simd import Vector, element, fma, load, splat, store, zeros
+from regrow.ops.kernels.simd import LANES, REGISTER, Vector, element, fma, load, splat, store, transpose, zeros
 
 ROWS = 5
 """Rows of a product that stay in registers. Matrices are padded to a multiple of it."""
@@ -51,6 +51,14 @@ def product(
 @inlined
 def _put(out: Array, at: int, value: Vector, add: bool) -> None:
     store(out, at, load(out, at) + value if add else value)
+
+
+@inner
+def flip(out: Array, out_at: int, source: Array, at: int, stride: int) -> None:
+    """Transposes a square of side LANES."""
+    for row in range(0, LANES, REGISTER):
+        for column in range(0, LANES, REGISTER):
+            transpose(out, out_at + column * LANES + row, source, at + row * stride + column, stride)
 
 
 @helper

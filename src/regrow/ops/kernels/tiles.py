@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regrow.ops.kernels.blocks import product
+from regrow.ops.kernels.blocks import flip, product
 from regrow.ops.kernels.compiler import Array, helper, inlined, inner
 from regrow.ops.kernels.layout import GROUP, PLAIN, SIZE, SLOT, SQUARED, UNITS_AT, WEIGHTS_AT, WIDTH, Images, Layout
 from regrow.ops.kernels.simd import (
     LANES,
-    REGISTER,
     Vector,
     at_least,
     fma,
@@ -22,7 +21,6 @@ from regrow.ops.kernels.simd import (
     splat,
     splat_high_half,
     store,
-    transpose,
     where_positive,
     zeros,
 )
@@ -182,14 +180,6 @@ def add_outer_products(out: Array, net: Network, left: Array, count: int, form: 
                     store(net.scratch, at, load(net.scratch, at) * load(net.scratch, at))
             place = (plan[layer, WEIGHTS_AT] + column, plan[layer, WIDTH])
             product(out, place, left, a, net.scratch, 0, lanes, rows, True)
-
-
-@inner
-def flip(out: Array, out_at: int, source: Array, at: int, stride: int) -> None:
-    """Transposes a square of side LANES."""
-    for row in range(0, LANES, REGISTER):
-        for column in range(0, LANES, REGISTER):
-            transpose(out, out_at + column * LANES + row, source, at + row * stride + column, stride)
 
 
 @inner

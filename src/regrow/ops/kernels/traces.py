@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from regrow.ops.kernels.blocks import ROWS, SPAN, fold, product, span_weights
+from regrow.ops.kernels.blocks import ROWS, SPAN, flip, fold, product, span_weights
 from regrow.ops.kernels.compiler import Array, helper, kernel, prange
-from regrow.ops.kernels.simd import LANES, load, splat, store, zeros
+from regrow.ops.kernels.simd import LANES, load, splat, store, total, zeros
 
 _TILE = 32
 
@@ -66,17 +66,21 @@ def gram_sum(out: Array, z: Array, decay: float) -> None:
 
 @helper
 def _pair_sum(out: Array, z: Array, pairs: Array, decay: float) -> None:
-    example_weights, span_sum = span_weights(decay), zeros(len(out))
+    """Turns each tile of steps onto the lanes, so that a pair takes one product of Vectors."""
+    (count, width), flat, example_weights = z.shape, z.reshape(-1), span_weights(decay)
+    square, columns, span_sum = zeros(LANES * LANES), zeros(width * LANES), zeros(len(out))
     out[:] = 0.0
-    for start in range(0, len(z), SPAN):
-        steps = min(SPAN, len(z) - start)
-        for first in range(0, steps, 16):  # Few enough rows to stay in the cache.
-            rows, weights = (z[start + first : start + min(steps, first + 16)], example_weights[SPAN - steps + first :])
+    for start in range(0, count, SPAN):
+        steps = min(SPAN, count - start)
+        for first in range(0, steps, LANES):
+            for column in range(0, width, LANES):
+                for t in range(LANES):  # Steps past the end weigh 0.
+                    store(square, t * LANES, load(flat, min(start + first + t, count - 1) * width + column))
+                flip(columns, column * LANES, square, 0, LANES)
+            weights = load(example_weights, SPAN - steps + first)
             for pair in range(len(out)):
-                i, j, partial = np.uint64(pairs[pair, 0]), np.uint64(pairs[pair, 1]), np.float32(0)
-                for t in range(len(rows)):
-                    partial += weights[t] * rows[t, i] * rows[t, j]
-                span_sum[pair] += partial
+                one, other = load(columns, pairs[pair, 0] * LANES), load(columns, pairs[pair, 1] * LANES)
+                span_sum[pair] += total(weights * one * other)
         fold(out, span_sum, decay**steps)
 
 
