@@ -72,7 +72,9 @@ class _Figures:
         left = [name for name in names if not self._manifest(name).exists()]
         minutes = sum(self.scales[name]["core_minutes"] for name in left) / joblib.cpu_count()
         estimate = (
-            f"about {minutes:.0f} minutes here at the papers' seed counts" if self.scale == "full" else "a few minutes"
+            f"about {minutes:.0f} minutes here from scratch, at the papers' seed counts"
+            if self.scale == "full"
+            else "a few minutes"
         )
         print(f"{len(left)} of {len(names)} experiments to run" + f": {estimate}" * bool(left), flush=True)
 

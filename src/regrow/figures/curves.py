@@ -48,7 +48,8 @@ def _logarithmic(panel: Axes) -> None:
     means = np.concatenate([line.get_ydata() for line in panel.lines])
     panel.set_yscale("log")
     if len(means := means[np.isfinite(means) & (means > 0)]):
-        panel.set_ylim(means.min() / 1.15, means.max() * 1.15)
+        margin = 1.1 * (means.max() / means.min()) ** 0.06
+        panel.set_ylim(means.min() / margin, means.max() * margin)
         if means.max() < 100 * means.min():
             panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
             panel.yaxis.set_major_formatter("{x:g}")
