@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC
 from pandas.testing import assert_frame_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from regrow.criteria import Activation
+from regrow.ops import regression
 from regrow.tasks import MnistTrain
 
 JOBS = {
@@ -51,6 +53,20 @@ def test_a_stopped_process_fails_and_resumes_to_the_same_bits(regrow, number):
     assert process.returncode in (128 + number, -number)
     assert not regrow.jobs()[0].finished
     same_bits(regrow.result(line).metrics, regrow.elsewhere("whole").result(line).metrics)
+
+
+@pytest.mark.parametrize(("line", "threads"), [(f"{SYNTHETIC} pruner=refit", 2), (f"{IRIS} pruner=least_squares", 1)])
+def test_least_squares_keeps_off_other_jobs_cores(regrow, monkeypatch, line, threads):
+    seen, inverse = set(), regression.inverse
+
+    def watched(*arguments):
+        seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return inverse(*arguments)
+
+    monkeypatch.setattr(regression, "inverse", watched)
+    with threadpool_limits(2, "blas"):
+        regrow(f"{line} runs=1 steps=1000 threads={threads}")
+    assert seen == {1}
 
 
 def test_a_folder_holds_the_contract(regrow):

@@ -14,7 +14,7 @@ from regrow.generators import Generator
 from regrow.models import layers as model_layers
 from regrow.models.coupling import Coupling, couplings
 from regrow.models.layers import Layer, Selection, Weight
-from regrow.ops import random, selection
+from regrow.ops import random, regression, selection
 from regrow.schedules import Periodic, Rate
 from regrow.views import Units, View
 from regrow.views.hooked_units import HookedUnits
@@ -122,9 +122,11 @@ class GenerateAndTest(Method):
             self.generator.observe(self.state[f"generator of {units.name}"], units)
 
     def act(self, view: View, trainer: Trainer) -> None:
-        due = [(units, count) for units in self.host.units if (count := self._count(units, view))]
-        if not due:
-            return
+        if due := [(units, count) for units in self.host.units if (count := self._count(units, view))]:
+            with regression.blas_threads(1):
+                self._renew(due, view, trainer)
+
+    def _renew(self, due: list[tuple[Units, int]], view: View, trainer: Trainer) -> None:
         if self.hooked:
             self.host.require_all_seen()
         if self._decorrelator:

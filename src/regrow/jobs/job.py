@@ -22,6 +22,7 @@ from regrow.jobs.config import Config, build, without
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
 from regrow.jobs.tracking import Tracker
 from regrow.ops import use_kernels
+from regrow.ops.regression import blas_threads
 from regrow.results.store import PATHS, Result
 from regrow.tasks.base import StreamTask, Task
 from regrow.tasks.history import History
@@ -51,7 +52,7 @@ class Job:
     def run(self) -> Result:
         if not self.result.finished:
             self._check()
-            with self._locked(), use_kernels(self.config["kernels"]):
+            with self._locked(), use_kernels(self.config["kernels"]), blas_threads(torch.get_num_threads()):
                 if not self.result.finished:
                     self._run()
                     return Result(self.result.folder)

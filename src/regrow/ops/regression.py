@@ -1,15 +1,25 @@
 """Least squares on second moments, in float64 on the CPU. These run at events, not at steps."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 from scipy.linalg import cho_solve, lapack
+from threadpoolctl import ThreadpoolController
 
 Floats = npt.NDArray[np.float64]
 Indices = npt.NDArray[np.intp]
 
 _BLOCK = 128
+_pools = cache(ThreadpoolController)
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    """NumPy and SciPy each keep a pool of all cores. On small matrices and a busy machine, that is 20 times slower."""
+    return _pools().limit(limits=count, user_api="blas")
 
 
 def inverse(moments: Floats, ridge: float = 1e-7) -> Floats:
