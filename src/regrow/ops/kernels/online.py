@@ -77,7 +77,7 @@ def _output_slopes(slopes: Array, sums: Array, first: int, count: int, target: f
 def _note(record: Array, field: int, units: Array, scale: float, plan: Array, layer: int, t: int, steps: int) -> None:
     """Writes whole Vectors. The next step's row overwrites their padding."""
     row = steps * plan[layer, RECORD_AT] + layer * LANES + t * plan[layer, OUTPUTS]
-    for column in range(0, plan[layer, WIDTH], LANES):
+    for column in range(0, plan[layer, OUTPUTS], LANES):
         store(record[field], row + column, load(units, plan[layer, UNITS_AT] + column) * splat(scale))
 
 
