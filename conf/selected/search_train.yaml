@@ -1,0 +1,1 @@
+sgd: task.batch_size=16 task.lr=0.05
