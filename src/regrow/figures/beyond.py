@@ -122,6 +122,8 @@ FIGURES = {
         ],
     ),
     "permuted_mnist": Specification(
-        "Permuted MNIST", against_steps("accuracy_pct", *_HEALTH), _plasticity_claims("error_pct", "6.7 to 12")
+        "Permuted MNIST",
+        against_steps("accuracy_pct", *_HEALTH, points=30),
+        _plasticity_claims("error_pct", "6.7 to 12"),
     ),
 }

@@ -35,9 +35,9 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
         panel.plot(steps, band.mean, label=annotated(label, arm), linewidth=1.5, marker="." * (len(steps) < 3), **line)
         panel.fill_between(steps, band.low, band.high, color=line["color"], alpha=0.15, linewidth=0)
         if not arm.diverged:
-            settled.append(np.nanmax(np.fmax(band.high, band.mean)))
-    if settled and max(settled) > 0 and any(arm.diverged for arm in arms.values()):
-        panel.set_ylim(0, 1.05 * max(settled))
+            settled += [np.nanmin(np.fmin(band.low, band.mean)), np.nanmax(np.fmax(band.high, band.mean))]
+    if settled and (margin := 0.05 * np.ptp(settled)) > 0 and any(arm.diverged for arm in arms.values()):
+        panel.set_ylim(min(settled) - margin, max(settled) + margin)
     panel.set(xlabel="step", ylabel=style.AXIS_LABELS.get(metric, metric.replace("_", " ")), xlim=(0, None))
     panel.xaxis.set_major_formatter(style.COUNTS)
     _sparsity_axis(panel, list(arms.values()))
