@@ -27,7 +27,7 @@ bcap_size: {core_minutes: 15, quick: runs=2 task.epochs=1 schedule.start=1}
 bcap_epoch: {core_minutes: 16, quick: runs=2 task.epochs=200 task.log_every=10 schedule.start=1}
 signed: {core_minutes: 90, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
 signed_fast: {core_minutes: 3, quick: runs=3 steps=20_000 callbacks.pruner.amount=25}
-signed_fashion: {core_minutes: 11, quick: runs=3 steps=2e6 callbacks.pruner.amount=25, optional: true}
+signed_fashion: {core_minutes: 35, quick: runs=3 steps=2e6 callbacks.pruner.amount=25, optional: true}
 refit_low: {core_minutes: 8, quick: runs=4 steps=2e6}
 refit_high: {core_minutes: 12, quick: runs=4 steps=2e6}
 refit_other: {core_minutes: 2, quick: runs=4 steps=2e6}

@@ -15,7 +15,6 @@ from torch import Tensor
 from regrow.ops.backend import at_once, has_kernel
 from regrow.ops.kernels import frozen, masks, training
 from regrow.ops.kernels.layout import Images, layout, pack
-from regrow.ops.loops import repeat
 
 Sizes = tuple[int, ...]
 
@@ -107,18 +106,11 @@ def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: i
         training.train(layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr)
         return
     layers = matrices(weights, shapes(sizes))
-
-    def step(part: Tensor) -> None:
+    for part in picks.split(batch, dim=1):
         levels = forward(layers, data[part])
         slopes = backward(layers, levels, 2 * (levels[-1] - data.labels[part, None]) / part.shape[1])
         for layer, slope, inputs in zip(layers, slopes, levels[:-1], strict=True):
             layer.baddbmm_(slope.mT, inputs, alpha=-lr)
-
-    count, spare = divmod(picks.shape[1], batch)
-    batches = picks[:, : count * batch].unflatten(1, (count, batch))
-    repeat(lambda index: step(batches.index_select(1, index)[:, 0]), count, weights.device)
-    if spare:
-        step(picks[:, -spare:])
 
 
 def disconnected(mask: Tensor, sizes: Sizes) -> Tensor:

@@ -14,7 +14,6 @@ from torch import Tensor
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels import online
 from regrow.ops.kernels.simd import LANES, padded
-from regrow.ops.loops import repeat
 
 
 class Activation(NamedTuple):
@@ -69,12 +68,8 @@ class Perceptron:
             parts = [part[..., :-LANES].unflatten(2, (steps, -1)) for part in flat.split(rooms, dim=2)]
             return _record(parts)
         whole, layers = x.new_empty((*lead, steps, sum(outputs))), self.layers(parameters)
-
-        def step(t: Tensor) -> None:
-            found = self._step(layers, x.index_select(1, t)[:, 0], y.index_select(1, t), lr, l2)
-            whole.index_copy_(2, t, found.view_as(whole[:, :, :1]))
-
-        repeat(step, steps, x.device)
+        for t in range(steps):  # Every step depends on the last through the nonlinearity: there is no block form.
+            whole[:, :, t] = self._step(layers, x[:, t], y[:, t, None], lr, l2).view(*lead, -1)
         return _record(whole.split(outputs, dim=3))
 
     def _step(self, layers: list[tuple[Tensor, Tensor]], x: Tensor, y: Tensor, lr: float, l2: float) -> Tensor:
