@@ -65,10 +65,8 @@ class FlippingBits(nn.Module):
         if self._computed_for != (period, device):
             self._computed_for, self._examples = (period, device), self._all_examples(period)
         x, y, firsts = self._examples
-        picks = random.integers(self.keys, start, stop - start, count).add_(firsts)
-        return x.index_select(0, picks.flatten()).unflatten(0, picks.shape), y.index_select(0, picks.flatten()).view_as(
-            picks
-        )
+        picks, shape = random.integers(self.keys, start, stop - start, count).add_(firsts).flatten(), (len(firsts), -1)
+        return x.index_select(0, picks).unflatten(0, shape), y.index_select(0, picks).view(shape)
 
     def _all_examples(self, period: int) -> tuple[Tensor, Tensor, Tensor]:
         """The inputs and targets of all seeds in one list, and where each seed's begin."""

@@ -7,9 +7,9 @@ import scipy.special
 import torch
 from torch import Tensor, nn
 
-from regrow.ops import features, random
+from regrow.ops import features, random, regression
 
-_CALIBRATION_EXAMPLES = 10_000
+CALIBRATION_EXAMPLES = 10_000
 _VARIANCE_FLOOR = 0.001
 
 
@@ -40,8 +40,8 @@ class Teacher(nn.Module):
         if kind != "raw":
             offset.zero_()
         if kind == "standardised":
-            x = random.uniform(random.keys(seeds, "calibration"), 0, _CALIBRATION_EXAMPLES * inputs, limit)
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            x = random.uniform(random.keys(seeds, "calibration"), 0, CALIBRATION_EXAMPLES * inputs, limit)
+            with regression.blas_threads(1), ThreadPoolExecutor(torch.get_num_threads()) as pool:
                 outgoing /= torch.stack(list(pool.map(_deviations, x, incoming)))
         self.register_buffer("keys", random.keys(seeds, "stream"), persistent=False)
         for name, value in {"incoming": incoming, "outgoing": outgoing, "offset": offset}.items():

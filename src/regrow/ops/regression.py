@@ -18,7 +18,7 @@ _pools = cache(ThreadpoolController)
 
 
 def blas_threads(count: int) -> AbstractContextManager[Any]:
-    """NumPy and SciPy each keep a pool of all cores. On small matrices and a busy machine, that is 20 times slower."""
+    """NumPy and SciPy each keep a pool of all cores. On small matrices and a busy machine, that is ten times slower."""
     return _pools().limit(limits=count, user_api="blas")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from regrow.data.teacher import Teacher, random_features
+from regrow.data.teacher import CALIBRATION_EXAMPLES, Teacher, random_features
 from regrow.errors import flag, fraction, one_of, positive, whole
 from regrow.estimators import AllPairs
 from regrow.memory import require_memory
@@ -64,7 +64,7 @@ class Synthetic(StreamTask):
         if self._all_pairs:
             self._all_pairs.check(self.units[0])
         drawn = (width + whole("teacher_features", teacher_features)) * self.inputs
-        floats = self.window * (width + 2 * self.inputs + 8) + 8 * drawn
+        floats = self.window * (width + 2 * self.inputs + 8) + 8 * drawn + CALIBRATION_EXAMPLES * self.inputs
         require_memory(4 * len(self.seeds) * floats, "Lower runs, task.window or the numbers of features.")
         self.teacher = Teacher(
             self.seeds,
