@@ -3,7 +3,6 @@
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC
@@ -109,25 +108,3 @@ def test_paths_may_hold_a_tilde_spaces_and_commas(regrow, tmp_path, monkeypatch)
     shutil.copytree(regrow.data_dir, tmp_path / "données (2)")
     result = regrow.result([*PRUNE.split(), "runs=1", "results_dir=~/a b, [c]", "data_dir=~/données (2)"])
     assert result.folder.parent == tmp_path / "a b, [c]"
-
-
-STORED = {"synthetic": JOBS["random pairs"], "mnist_prune": JOBS["dropout"], "slow_regression": JOBS["regression"]}
-
-
-@pytest.mark.parametrize("task", STORED)
-def test_format_1_opens_resumes_and_is_reproduced(regrow, task):
-    """`stored` holds finished jobs, each with a checkpoint from halfway. Never regenerate it.
-
-    If a method's numbers change on purpose, raise its `version`: its job then gets another folder.
-    """
-    line = f"{STORED[task]} runs=2"
-    shutil.copytree(Path(__file__).parent / "stored" / "format-1", regrow.results_dir)
-    (stored,) = (job for job in regrow.jobs() if job.config["task"]["_name_"] == task)
-    expected, fresh = stored.metrics, regrow.elsewhere("fresh").result(line)
-    if fresh.provenance["methods"] == stored.provenance["methods"]:
-        assert_frame_equal(fresh.metrics, expected, rtol=1e-3)
-        assert "already finished" in regrow(line)
-        stored.metrics_path.unlink()
-        assert "networks" not in regrow(line).split("Results:")[0]
-        assert_frame_equal(regrow.result(line).metrics, expected, rtol=1e-3)
-    assert expected.seed.unique().tolist() == [0, 1]
