@@ -1,6 +1,8 @@
 defaults:
   - _self_
+  - method: none
   - pruner: none
+  - optional tuned: null  # A task's own settings for the chosen pruner.
   - estimator: none
   - generator: none
   - schedule: none
@@ -23,7 +25,7 @@ kernels: true  # false runs the torch definitions on the CPU, as an accelerator 
 threads: null  # All cores, or a share of them under a local launcher.
 checkpoint_seconds: 30
 callbacks: {}
-task_defaults: {}  # What a task suggests to the other groups.
+supported_methods: null  # A task lists the methods that it can use. null allows any.
 
 hydra:
   output_subdir: null

@@ -17,6 +17,16 @@ from commands import IRIS, PRUNE, REGRESSION
         ("pruner.decai=0.9", "pruner.decai"),
         ("+pruner.decai=0.9", "Unknown key pruner.decai"),
         ("+colour=red", "Unknown key colour"),
+        ("+schedule.colour=red", "Unknown key schedule.colour"),
+        ("+score.colour=red", "Unknown key score.colour"),
+        ("+task_defaults.activation_decay=0.9", "Unknown key task_defaults"),
+        ("+schedule.rate=0.1", "task=synthetic cannot use schedule.rate"),
+        ("score.plot=mse", "score.plot: Invalid value"),
+        ("~seed", "seed: Missing mandatory value"),
+        ("method=grow", "method/grow"),
+        ("method=merge", "task=synthetic cannot use method=merge. Use method=replace."),
+        (f"{REGRESSION} method=prune", "task=slow_regression cannot use method=prune"),
+        ("task=mnist_train method=prune", "task=mnist_train cannot use method=prune"),
         ("-m pruner.decai=0.9,0.99", "pruner.decai"),
         ("pruner=wanda", "pruner/wanda"),
         ("runs=0", "runs must be a whole number of at least 1"),
@@ -90,9 +100,23 @@ def test_a_trainer_limit_cannot_finish_a_job(regrow):
     assert not regrow.jobs()[0].finished
 
 
-def test_help_names_every_option_without_importing_torch():
-    script = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); import regrow.cli.run as r"
-    shown = subprocess.check_output([sys.executable, "-c", f"{script}; r.main()", "--help"], text=True)
-    assert shown.split()[-1] == "False"
-    for group in "task", "pruner", "estimator", "generator":
+def run_and_list_slow_imports(argument):
+    script = (
+        "import atexit, sys; from regrow.cli import run; "
+        "atexit.register(lambda: print(sorted({'torch', 'lightning', 'pandas'} & sys.modules.keys()))); run.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, argument], capture_output=True, text=True)
+    return done.stdout + done.stderr, done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize("mistake", ["+colour=red", "method=merge"])
+def test_a_config_error_waits_for_no_slow_import(mistake):
+    shown, imported = run_and_list_slow_imports(mistake)
+    assert ("Error: " in shown, imported) == (True, "[]")
+
+
+def test_help_names_every_option_and_waits_for_no_slow_import():
+    shown, imported = run_and_list_slow_imports("--help")
+    assert imported == "[]"
+    for group in "task", "method", "pruner", "estimator", "generator":
         assert all(path.name.removesuffix(".yaml") in shown for path in (files("regrow.conf") / group).iterdir())

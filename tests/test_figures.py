@@ -50,6 +50,17 @@ def test_the_pruning_defaults_are_the_selected_settings(search, pruner):
     assert OmegaConf.to_container(default.pruner, resolve=True) == OmegaConf.to_container(tuned.pruner, resolve=True)
 
 
+@pytest.mark.parametrize("task", ["mnist_prune", "mnist_prune_as_written"])
+def test_the_mixed_pruner_has_the_tuned_settings_of_its_parts(task):
+    with initialize_config_module("regrow.conf", version_base="1.3"):
+        mixed, gradient, dropout = (
+            compose("config", [f"task={task}", f"pruner={name}"]).pruner for name in ("mixed", "gradient", "dropout")
+        )
+        untuned = compose("config", ["task=synthetic", "pruner=mixed"]).pruner
+    assert (mixed.gradient_decay, mixed.decay, mixed.p) == (gradient.decay, dropout.decay, dropout.p)
+    assert mixed != untuned
+
+
 def test_the_report_gathers_figures_and_reruns_nothing(regrow):
     def make(line):
         return regrow.call(figures.main, regrow.arguments(line))

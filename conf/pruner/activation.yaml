@@ -1,3 +1,3 @@
 _name_: activation
 _target_: regrow.criteria.Activation
-decay: ${oc.select:task_defaults.activation_decay,0.999}
+decay: 0.999

@@ -1,3 +1,3 @@
 _name_: gradient
 _target_: regrow.criteria.Gradient
-decay: ${oc.select:task_defaults.gradient_decay,0.999}
+decay: 0.999

@@ -1,9 +1,11 @@
 # @package _global_
 defaults:
   - override /data: iris
+  - override /method: merge
   - override /pruner: bcap
   - override /schedule: epochs
 
+supported_methods: [merge]
 runs: 3
 
 task:
@@ -24,13 +26,6 @@ task:
     _target_: torch.optim.AdamW
     _partial_: true
     weight_decay: 0.01
-
-callbacks:
-  pruner:
-    _target_: regrow.callbacks.BCAP
-    merger: ${pruner}
-    every: ${schedule.every}
-    start: ${schedule.start}
 
 score:
   metric: validation_error_pct

@@ -2,9 +2,12 @@
 defaults:
   - mnist_train
   - _self_
+  - override /method: prune
   - override /pruner: dropout
+  - override /tuned: mnist_prune/${pruner}
   - override /schedule: steady
 
+supported_methods: [prune]
 steps: 50_000_000
 
 task:
@@ -14,21 +17,5 @@ task:
   log_start: ${schedule.start}
   test_every: 100
   window: 10_000
-
-task_defaults:  # As the searches selected, but for the ideal pruner, which has none.
-  activation_decay: 0.99
-  gradient_decay: 0.999999
-  ideal_decay: 0.99999
-  dropout_decay: 0.99999
-  dropout_p: 0.005
-  signed_decay: 0.999995
-
-callbacks:
-  pruner:
-    _target_: regrow.callbacks.WeightPruner
-    criterion: ${pruner}
-    every: ${schedule.every}
-    start: ${schedule.start}
-    amount: 1
 
 score: {metric: rmse, last: 1, plot: [rmse]}

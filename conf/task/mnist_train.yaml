@@ -2,6 +2,8 @@
 defaults:
   - override /data: even_odd
 
+supported_methods: [none]
+
 task:
   _name_: mnist_train
   _target_: regrow.tasks.MnistTrain

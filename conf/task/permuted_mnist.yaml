@@ -1,11 +1,11 @@
 # @package _global_
 defaults:
-  - /wiring/replacement@_here_
-  - _self_
+  - override /method: replace
   - override /pruner: contribution
   - override /generator: random
   - override /schedule: continual
 
+supported_methods: [replace]
 runs: 3
 
 task:

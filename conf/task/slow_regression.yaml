@@ -1,11 +1,11 @@
 # @package _global_
 defaults:
-  - /wiring/replacement@_here_
-  - _self_
+  - override /method: replace
   - override /pruner: contribution
   - override /generator: random
   - override /schedule: continual
 
+supported_methods: [replace]
 steps: 3_000_000
 
 task:

@@ -1,11 +1,11 @@
 # @package _global_
 defaults:
-  - /wiring/replacement@_here_
-  - _self_
+  - override /method: replace
   - override /pruner: activation
   - override /generator: random
   - override /schedule: rounds
 
+supported_methods: [replace]
 steps: 20_000_000
 runs: 4  # Keeps the bare command short.
 

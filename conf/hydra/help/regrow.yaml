@@ -17,6 +17,7 @@ template: |
     slow_regression, permuted_mnist         the two loss-of-plasticity benchmarks
     synthetic_as_written, mnist_prune_as_written     the thesis's text, where its experiments differ
 
+  method=           prune, replace or merge: what becomes of the pruner's choice; each task sets its own
   pruner=           none, or
     weights and units   random, magnitude, activation, gradient, ideal, dropout, mixed, signed
     units               contribution, adaptable, refit

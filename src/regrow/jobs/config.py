@@ -7,34 +7,20 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from regrow.errors import InputError, flag, fraction, positive, whole
+from regrow.results.schema import JobConfig
 
 Config = dict[str, Any]
 
 METHOD_GROUPS = ("pruner", "estimator", "generator")
 _MOST_RUNS = 100_000
-_KEYS = {
-    *METHOD_GROUPS,
-    *("task", "data", "schedule", "decorrelator", "trainer", "logger", "callbacks", "score", "task_defaults"),
-    *("seed", "runs", "steps", "data_dir", "results_dir", "kernels", "threads", "checkpoint_seconds"),
-}
 
 
 def resolve(composed: DictConfig) -> Config:
     """A plain, checked copy of the config, with only the Callbacks whose group is in use."""
-    try:
-        config: Config = _canonical(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
-    except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}. Check the overrides.") from error
-    unknown = sorted(config.keys() - _KEYS) + [
-        f"schedule.{key}"
-        for key in config["schedule"]
-        if key not in ("_name_", "every", "start", "share", "rate", "maturity")
-    ]
-    if unknown:
-        raise InputError(f"Unknown key {unknown[0]}. Remove it; `regrow --help` lists the keys.")
+    config = _checked_keys(composed)
     config["seed"], config["runs"] = whole("seed", config["seed"], least=0), whole("runs", config["runs"])
     if config["runs"] > _MOST_RUNS:
         raise InputError(f"runs must be at most {_MOST_RUNS:,}. Run more in parts, by sweeping over seed.")
@@ -76,6 +62,31 @@ def without(node: Any, keys: tuple[str, ...]) -> Any:
     if isinstance(node, dict):
         return {key: without(value, keys) for key, value in node.items() if key not in keys}
     return node
+
+
+def _checked_keys(composed: DictConfig) -> Config:
+    try:
+        _check_method(composed)  # First, since another task's method may refer to keys that this task lacks.
+        config: Config = _canonical(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+        config.pop("supported_methods", None)
+        if "method" not in config:  # A config stored by 0.1.0, in which these defaults are already filled in.
+            config.pop("task_defaults", None)
+        # Only a check: the merged copy's defaults and conversions would change the job's settings.
+        OmegaConf.to_container(OmegaConf.merge(OmegaConf.structured(JobConfig), config), throw_on_missing=True)
+    except ConfigKeyError as error:
+        raise InputError(f"Unknown key {error.full_key}. Remove it; `regrow --help` lists the keys.") from error
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0].rstrip('.')}. Check the overrides.") from error
+    return config
+
+
+def _check_method(composed: DictConfig) -> None:
+    supported = composed.get("supported_methods")
+    if supported and composed.method not in supported:
+        raise InputError(
+            f"task={composed.task.get('_name_')} cannot use method={composed.method}. "
+            f"Use method={' or '.join(supported)}."
+        )
 
 
 def _in_use(config: Config) -> Config:

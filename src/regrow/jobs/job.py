@@ -76,7 +76,7 @@ class Job:
         provenance = identity.provenance(self._device) | {"methods": self._methods, "data": self._data}
         provenance["run_id"] = identifier
         self.result.describe(self.config, provenance)
-        public = without(self.config, (*PATHS, "task_defaults", "logger"))
+        public = without(self.config, (*PATHS, "logger"))
         with (
             self._logger.run(self.result.folder, identifier, self.name, public)
             if self._logger

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from omegaconf import OmegaConf
 
 from regrow.errors import InputError
 from regrow.folders import replacing
+from regrow.results.schema import Settings
 
 FORMAT = 1
 PATHS = ("data_dir", "results_dir")
-_NOT_SETTINGS = ("seed", "runs", "threads", "logger", "score", "task_defaults", "checkpoint_seconds")
 
 
 class Result:
@@ -54,7 +55,8 @@ class Result:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that can change a seed's results, under the keys that set it on the command line."""
-        settings = dict(flatten({key: value for key, value in self.config.items() if key not in _NOT_SETTINGS}))
+        keys = {field.name for field in fields(Settings)}
+        settings = dict(flatten({key: value for key, value in self.config.items() if key in keys}))
         settings.pop("trainer.enable_progress_bar", None)
         versions = {f"{key}.version": version for key, version in self.provenance["methods"].items()}
         return settings | versions | {"data.fingerprint": self.provenance["data"]}

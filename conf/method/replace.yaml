@@ -1,5 +1,7 @@
 # @package _global_
-# How the tasks that replace units connect the groups to the Callbacks.
+# Replaces the units that `pruner` scores lowest with new ones from `generator`.
+method: replace
+
 decorrelator:  # Runs if an estimator is chosen.
   _target_: regrow.callbacks.Decorrelator
   estimator: ${estimator}

@@ -1,0 +1,3 @@
+# @package pruner
+# As search_prune selected.
+decay: 0.999999
