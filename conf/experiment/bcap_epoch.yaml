@@ -1,5 +1,5 @@
 # @package _global_
-# Brantley 2016, third analysis: when to prune. The slides give no epsilon; 0.01 with no floor is our stand-in.
+# Brantley 2016, third analysis: when to prune. It gives no epsilon; 0.01 with no floor is our stand-in.
 defaults:
   - override /task: bcap_thyroid
 

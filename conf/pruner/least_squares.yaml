@@ -1,6 +1,6 @@
 _name_: least_squares
 _target_: regrow.merging.LeastSquares
 budget: 0.0001  # The squared change allowed in the next layer, as a share of its variance.
-epsilon: null  # The slides' MMSE, in place of the budget.
+epsilon: null  # The MMSE of Brantley 2016, in place of the budget.
 widths: null  # One for each hidden layer, in place of both.
 keep: 0.1  # The least share of its first width that a layer keeps.

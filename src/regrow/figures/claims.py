@@ -10,6 +10,8 @@ from regrow.results.statistics import estimate
 from regrow.results.sweep import Arm
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
+NO_WORSE = -0.02
+"""For `by`: a method counts as no worse if it is at most 2% above its rival."""
 Arms = Mapping[str, Arm]
 Scores = Mapping[str, pd.Series]
 
@@ -49,6 +51,11 @@ def lower(scores: Scores, method: str, *rivals: str, by: float = 0.0) -> Finding
     with np.errstate(invalid="ignore"):
         difference = estimate(scores[method] - scores[nearest])
     return Finding(f"{value}; difference {difference}", _all(map(negative, gaps.values())))
+
+
+def late(text: str, published: str, metric: str, *order: str, by: float = 0.0, start: float = 0.8) -> Claim:
+    """That the first of `order` is below the rest, from the share `start` of the run on."""
+    return Claim(text, published, lambda arms: lower(over(arms, metric, start), *order, by=by))
 
 
 def at_most(values: pd.Series, bound: float) -> Finding:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import jinja2
 
-from regrow.figures import beyond, slides, style, thesis
+from regrow.figures import brantley2016, plasticity, refit, shah2023, signed, style
 from regrow.figures.curves import annotated
 from regrow.results import Sweep
 
-FIGURES = thesis.FIGURES | slides.FIGURES | beyond.FIGURES
+FIGURES = shah2023.FIGURES | brantley2016.FIGURES | signed.FIGURES | refit.FIGURES | plasticity.FIGURES
 
 
 def section(name: str, sweep: Sweep, folder: Path, command: str, reduced: bool) -> None:

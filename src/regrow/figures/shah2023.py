@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from regrow.figures import style
-from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, lower, over
+from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, late, lower, over
 from regrow.figures.curves import annotated
 from regrow.figures.specification import Specification, against_steps
 from regrow.results.statistics import estimate
@@ -14,10 +14,6 @@ _LAST_HALF_MILLION = 0.975
 
 def _rmse(text: str, start: float, stop: float, *order: str, published: str = "") -> Claim:
     return Claim(text, published, lambda arms: lower(over(arms, "rmse", start, stop), *order))
-
-
-def _late(text: str, published: str, metric: str, *order: str, by: float = 0.0, start: float = 0.8) -> Claim:
-    return Claim(text, published, lambda arms: lower(over(arms, metric, start), *order, by=by))
 
 
 def _share(text: str, published: str, method: str, low: float | None, high: float | None, start: float = 0.8) -> Claim:
@@ -59,9 +55,9 @@ _FIVE_CRITERIA = [
     _rmse("Dropout is already best between 65% and 72% sparsity", _RUN_AT_65_PERCENT, 0.8, "dropout"),
 ]
 _LOW_CAPACITY = [
-    _late("The ideal decorrelator lowers the error", "1.04 against 1.32", "mse", "ideal", "none"),
-    _late("The random decorrelator lowers the error", "1.11 against 1.32", "mse", "random", "none"),
-    _late("The ideal decorrelator beats L2", "1.04 against 1.17", "mse", "ideal", "l2"),
+    late("The ideal decorrelator lowers the error", "1.04 against 1.32", "mse", "ideal", "none"),
+    late("The random decorrelator lowers the error", "1.11 against 1.32", "mse", "random", "none"),
+    late("The ideal decorrelator beats L2", "1.04 against 1.17", "mse", "ideal", "l2"),
     _share("With no decorrelator, most mature features are correlated", "60%", "none", 50, None),
     _share("L2 leaves over a third correlated", "44%", "l2", 100 / 3, None),
     _share("The random decorrelator leaves under 5%", "3%", "random", None, 5),
@@ -79,8 +75,8 @@ FIGURES = {
             _rmse("Dropout is best in the first tenth of the pruning", 20 / 70, 25 / 70, "dropout"),
             _rmse("At moderate sparsity it is worse than gradient", 35 / 70, 50 / 70, "gradient", "dropout"),
             _rmse("It is best in the last tenth", 65 / 70, 1, "dropout"),
-            _late("Mean absolute error at the end", "0.10 against 0.24", "mae", "dropout", "magnitude", start=0.99),
-            _late("Mean absolute error at the end", "0.37 against 0.50", "mae", "activation", "random", start=0.99),
+            late("Mean absolute error at the end", "0.10 against 0.24", "mae", "dropout", "magnitude", start=0.99),
+            late("Mean absolute error at the end", "0.37 against 0.50", "mae", "activation", "random", start=0.99),
         ],
     ),
     "fig4_3": Specification(
@@ -114,15 +110,15 @@ FIGURES = {
         "Figure 6.2 as written",
         against_steps("mse", "correlated_pct", points=100, log=True),
         [
-            _late("The decorrelator lowers the error by a tenth", "21%", "mse", "ideal", "none", by=0.1),
-            _late("The same with a centred teacher", "21%", "mse", "ideal, centred", "none, centred", by=0.1),
+            late("The decorrelator lowers the error by a tenth", "21%", "mse", "ideal", "none", by=0.1),
+            late("The same with a centred teacher", "21%", "mse", "ideal, centred", "none, centred", by=0.1),
         ],
     ),
     "fig6_3": Specification(
         "Figure 6.3: high capacity",
         against_steps("mse", "correlated_pct", points=100, log=True),
         [
-            _late("The decorrelator raises the error", "0.043 against 0.105", "mse", "none", "ideal"),
+            late("The decorrelator raises the error", "0.043 against 0.105", "mse", "none", "ideal"),
             _share("With no decorrelator, over 80% are correlated", "88%", "none", 80, None),
             _share("The ideal decorrelator leaves under 20%", "7%", "ideal", None, 20),
         ],
@@ -131,7 +127,7 @@ FIGURES = {
         "Figure 6.4: the number of random pairs",
         _against_pairs,
         [
-            _late(
+            late(
                 "3 pairs halve the correlated share",
                 "30% against 60%",
                 "correlated_pct",
@@ -140,7 +136,7 @@ FIGURES = {
                 by=0.5,
                 start=_LAST_HALF_MILLION,
             ),
-            _late(
+            late(
                 "300 pairs are within 5% of the ideal's error",
                 "the same",
                 "mse",
@@ -154,6 +150,6 @@ FIGURES = {
     "fig6_5": Specification(
         "Figure 6.5: switching the decorrelator off",
         _ERROR_AND_CORRELATION,
-        [_late("Correlation returns once it is off", "", "correlated_pct", "ideal", "ideal, then off")],
+        [late("Correlation returns once it is off", "", "correlated_pct", "ideal", "ideal, then off")],
     ),
 }
