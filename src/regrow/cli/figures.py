@@ -13,9 +13,9 @@ from omegaconf import OmegaConf
 from regrow.cli.arguments import command, settings
 from regrow.cli.run import launch
 from regrow.errors import InputError, Stopped, flag, one_of
-from regrow.folders import digest, writable
 from regrow.jobs.config import results_folder
 from regrow.jobs.experiments import decisive, quoted, searches_behind
+from regrow.results.folders import digest, writable
 
 _KEYS = """keys:
   scale         quick (default; reduced, minutes) or full (as the papers did, hours)

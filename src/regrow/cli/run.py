@@ -14,9 +14,9 @@ from omegaconf import DictConfig
 from hydra_plugins.regrow_sweeper import RegrowSweeper
 from regrow.cli.arguments import command
 from regrow.errors import InputError
-from regrow.folders import writable
 from regrow.jobs.config import resolve
 from regrow.jobs.sweeping import FAILURE, job_name
+from regrow.results.folders import writable
 
 
 def main() -> None:

@@ -1,8 +1,8 @@
 """The `regrow-summary` command: a table and a plot of the jobs in a results folder."""
 
 from regrow.cli.arguments import command, settings
-from regrow.folders import writable
 from regrow.jobs.config import results_folder
+from regrow.results.folders import writable
 
 _KEYS = """keys:
   results_dir   where the jobs are (default: results)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from regrow.figures import style
 from regrow.figures.curves import curves
-from regrow.folders import slug
 from regrow.results import Sweep
+from regrow.results.folders import slug
 from regrow.results.text import render
 
 _MOST_CURVES = 12

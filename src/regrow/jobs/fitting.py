@@ -18,9 +18,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from regrow.errors import InputError, Stopped
-from regrow.folders import replacing
 from regrow.jobs.progress import Progress
 from regrow.memory import IN_PARTS
+from regrow.results.folders import replacing
 from regrow.tasks.base import StreamTask, Task
 
 _EXPECTED_WARNINGS = (

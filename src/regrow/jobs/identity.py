@@ -13,8 +13,8 @@ import llvmlite.binding
 import torch
 from hydra.utils import get_object
 
-from regrow.folders import digest, slug
 from regrow.jobs.config import METHOD_GROUPS, Config, without
+from regrow.results.folders import digest, slug
 from regrow.results.store import PATHS
 
 

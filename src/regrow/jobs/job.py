@@ -16,13 +16,13 @@ from hydra.utils import get_class
 from lightning import Callback, Trainer
 
 from regrow.errors import InputError
-from regrow.folders import writable
 from regrow.jobs import identity
 from regrow.jobs.config import Config, build, without
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
 from regrow.jobs.tracking import Tracker
 from regrow.ops import use_kernels
 from regrow.ops.regression import blas_threads
+from regrow.results.folders import writable
 from regrow.results.store import PATHS, Result
 from regrow.tasks.base import StreamTask, Task
 from regrow.tasks.history import History

@@ -11,11 +11,11 @@ from lightning import Trainer
 from torch import Tensor
 
 from regrow.errors import InputError
-from regrow.folders import digest, replacing, writable
 from regrow.jobs.config import results_folder
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
 from regrow.jobs.progress import Progress
 from regrow.ops.backend import has_kernel
+from regrow.results.folders import digest, replacing, writable
 from regrow.results.store import FORMAT
 from regrow.tasks import MnistTrain
 

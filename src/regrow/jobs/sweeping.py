@@ -15,9 +15,9 @@ from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from regrow.errors import InputError
-from regrow.folders import slug, writable
 from regrow.jobs.config import results_folder
 from regrow.jobs.experiments import Planned, decisive, expand, quoted
+from regrow.results.folders import slug, writable
 
 FAILURE = "failure.txt"
 

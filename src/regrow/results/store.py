@@ -12,7 +12,7 @@ import pyarrow
 from omegaconf import OmegaConf
 
 from regrow.errors import InputError
-from regrow.folders import replacing
+from regrow.results.folders import replacing
 from regrow.results.schema import Settings
 
 FORMAT = 1
