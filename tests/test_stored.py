@@ -96,7 +96,8 @@ def test_cached_networks_load(regrow):
 def test_a_stored_config_runs_the_same_job_as_its_line(regrow, tmp_path, monkeypatch, task):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").symlink_to(regrow.data_dir)
-    regrow.call(run.main, ["--config-path", str(stored(task).folder), "--config-name", "config"])
+    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]  # Hydra's own would outlive the test.
+    regrow.call(run.main, ["--config-path", str(stored(task).folder), "--config-name", "config", *quiet])
     regrow.results_dir = tmp_path / "results"
     assert "already finished" in regrow(line(task))
 
