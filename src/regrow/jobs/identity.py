@@ -5,17 +5,47 @@ import importlib.metadata
 import inspect
 import platform
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding
 import torch
-from hydra.utils import get_object
+from hydra.utils import get_class, get_object
 
+from regrow.callbacks import GenerateAndTest
+from regrow.criteria import Signed
 from regrow.jobs.config import METHOD_GROUPS, Config, without
 from regrow.results.folders import digest, slug
 from regrow.results.store import PATHS
+from regrow.tasks import PermutedMnist, SlowRegression
+
+
+class Correction(NamedTuple):
+    """A fix to `target` that changed the numbers of only some jobs. Raising its `version` would discard them all.
+
+    Where `affects(arguments of the target, class of the task)`, the target's version gains `name`. Those jobs get
+    new folders, and are not pooled with earlier ones. So never rename, reorder or remove a correction.
+    """
+
+    name: str
+    target: type
+    affects: Callable[[Config, type], bool]
+
+
+def _on_a_plasticity_task(arguments: Config, task: type) -> bool:
+    return issubclass(task, (SlowRegression, PermutedMnist))
+
+
+def _has_rate_and_start(arguments: Config, task: type) -> bool:
+    """With a rate, 0.1.0 ignored `start`."""
+    return arguments.get("rate") is not None and bool(arguments.get("start"))
+
+
+CORRECTIONS = (
+    Correction("plasticity-tasks", Signed, _on_a_plasticity_task),
+    Correction("rate-start", GenerateAndTest, _has_rate_and_start),
+)
 
 
 def folder_name(config: Config, methods: dict[str, Any], data: str) -> str:
@@ -27,7 +57,8 @@ def folder_name(config: Config, methods: dict[str, Any], data: str) -> str:
 
 def method_versions(config: Config) -> dict[str, Any]:
     """Our classes carry a `version`. For anyone else's, the version is a digest of its source file."""
-    return dict(_versions({key: config[key] for key in ("task", *METHOD_GROUPS, "callbacks")}))
+    task = get_class(config["task"]["_target_"])
+    return dict(_versions({key: config[key] for key in ("task", *METHOD_GROUPS, "callbacks")}, task))
 
 
 def provenance(device: torch.device) -> dict[str, Any]:
@@ -43,17 +74,19 @@ def provenance(device: torch.device) -> dict[str, Any]:
     }
 
 
-def _versions(node: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _versions(node: Config, task: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if "_target_" in node:
         target = get_object(node["_target_"])
         classes = getattr(target, "__mro__", [target])
         foreign = [kind for kind in classes if kind.__module__.split(".")[0] not in _KNOWN_PACKAGES]
         sources = [Path(inspect.getfile(kind)).read_bytes().hex() for kind in foreign]
         version = getattr(target, "version", 1)
-        yield prefix[:-1], f"{version}+{digest(sources)}" if sources else version
+        marks = [fix.name for fix in CORRECTIONS if fix.target in classes and fix.affects(node, task)]
+        marks += [digest(sources)] if sources else []
+        yield prefix[:-1], "+".join([str(version), *marks]) if marks else version
     for key, value in node.items():
         if isinstance(value, dict):
-            yield from _versions(value, f"{prefix}{key}.")
+            yield from _versions(value, task, f"{prefix}{key}.")
 
 
 _KNOWN_PACKAGES = ("regrow", "torch", "lightning", "builtins", "abc", "typing")
