@@ -26,6 +26,15 @@ class Plain(LightningModule):
         return self.optimizer(self.parameters(), **self.settings)
 
 
+class Watched(Plain):
+    """Calls `after_update` between the optimizer's update and any event."""
+
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        optimizer.register_step_post_hook(lambda *_: self.after_update())
+        return optimizer
+
+
 def seeded(build):
     def wrapped(*arguments, **keywords):
         torch.manual_seed(0)

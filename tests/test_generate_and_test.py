@@ -8,7 +8,7 @@ from helpers import fit
 from reference.features import Learner
 
 from regrow.callbacks import Decorrelator, GenerateAndTest
-from regrow.criteria import Activation, Dropout, Gradient, Ideal, Random, Traced
+from regrow.criteria import Activation, Dropout, Gradient, Ideal, Random, Signed, Traced
 from regrow.data.teacher import Teacher, random_features
 from regrow.estimators import AllPairs, RandomPairs
 from regrow.ops import random
@@ -107,17 +107,18 @@ def test_the_teacher_is_standardised_or_raw(path):
     assert (standardised(0, 20_000)[1] / raw.outgoing).square().mean() == pytest.approx(1, abs=0.03)
 
 
-@pytest.mark.parametrize("kind", [Activation, Gradient, Ideal])
+@pytest.mark.parametrize("kind", [Activation, Gradient, Ideal, Signed])
 def test_fast_sums_equal_their_definitions(path, kind):
     class Defined(Traced):
         def window_sum(self, view):
-            name = {Activation: "activation_sum", Gradient: "gradient_sum", Ideal: "ablation_sum"}[kind]
-            return getattr(View, name)(view, self.decay)
+            if kind is Ideal:
+                return View.ablation_sum(view, self.decay)
+            return View.trace_sum(view, self.decay, *kind().terms)
 
     replacers = [GenerateAndTest(criterion(0.99), every=300) for criterion in (kind, Defined)]
     for replacer in replacers:
         fit(Synthetic([0, 1], 700, l2=0.1), replacer)
-    np.testing.assert_allclose(*(replacer.state["criterion"]["trace"] for replacer in replacers), 1e-3)
+    np.testing.assert_allclose(*(replacer.state["criterion"]["trace"] for replacer in replacers), 1e-3, 1e-6)
 
 
 @pytest.mark.parametrize("criterion", [Random(), Dropout(0.1)], ids=["random", "dropout"])

@@ -6,8 +6,8 @@ import torch
 from helpers import fit
 from models import SHAPES, Plain, batches, convnet, mlp, same_state, transformer
 from test_accelerator import RUNS
-from test_hooked_pruning import METHODS, zeros
 from test_jobs import JOBS, same_bits
+from test_model_pruning import METHODS, zeros
 
 from regrow import criteria
 from regrow.callbacks import WeightPruner
@@ -52,7 +52,7 @@ def test_watching_leaves_training_as_it_was_and_pruning_reaches_its_target(make,
         torch.manual_seed(0)
         fit(model, *callbacks, data=batches(SHAPES[make]), max_epochs=2, **GPU)
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), rtol=1e-3, atol=1e-4)
-    assert zeros(pruner) == pruner.host.mask.numel() // 2
+    assert zeros(pruner) == sum(mask.numel() for mask in pruner.masks.values()) // 2
 
 
 @pytest.mark.parametrize("name", JOBS)

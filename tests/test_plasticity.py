@@ -101,7 +101,7 @@ def test_weight_criteria_follow_the_learning_weights(path, kind):
     fit(task, replacer := GenerateAndTest(kind(0.9), every=1000))
     trace = 0
     for x, y in zip(*(part[0] for part in task.stream(0, 50)), strict=True):
-        reference.step(x, y)
+        error = (reference.step(x, y)[-1] - y).detach()
         g = -reference.before[1] * reference.layers[1][0].grad
-        trace = 0.9 * trace + 0.1 * (g.abs() if kind is Gradient else g + 1.5 * g**2)
+        trace = 0.9 * trace + 0.1 * (g.abs() if kind is Gradient else g + 3 * (g / (2 * error)) ** 2)
     np.testing.assert_allclose(replacer.state["criterion"]["trace"], trace, 1e-3, 1e-6)

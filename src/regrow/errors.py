@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A setting or a file is unusable. The message names the cause and the fix."""
 
 
+class SettingWarning(UserWarning):
+    """A run goes on, but does less than a setting asks for. The message names the cause and the fix."""
+
+
 class Stopped(SystemExit):
     """A signal ended the job. The exit status is the shell's usual one."""
 
@@ -47,6 +51,12 @@ def positive(name: str, value: object, *, zero: bool = False) -> float:
 def one_of(name: str, value: Option, options: Collection[Option]) -> Option:
     if not any(value == option and type(value) is type(option) for option in options):
         raise InputError(f"{name} must be one of {', '.join(map(str, options))}, not {value!r}.")
+    return value
+
+
+def checked(name: str, value: object, kind: type[Option], examples: str) -> Option:
+    if not isinstance(value, kind):
+        raise InputError(f"{type(value).__name__} cannot be the {name} here. Use one such as {examples}.")
     return value
 
 

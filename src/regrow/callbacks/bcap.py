@@ -1,30 +1,54 @@
 """Merging of hidden units during or after training."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import LBFGS
 from torch.utils.hooks import RemovableHandle
 
-from regrow.callbacks.method import Method, checked, detached, others, require_whole_model
-from regrow.errors import InputError, whole
+from regrow.callbacks import lightning
+from regrow.callbacks.trainer import MethodCallback, while_layers_shrink
+from regrow.engine.events import Events
+from regrow.engine.schedules import Periodic
+from regrow.errors import InputError, SettingWarning, checked, whole
 from regrow.merging import Grouped, Merged, Merger
-from regrow.merging.model import Forward, call_on_inputs, measure, merge, mergeable
+from regrow.merging.model import Forward, call_on_inputs, measure, mergeable, shrink
+from regrow.models.averages import averages_of
+from regrow.models.coupling import Coupling
 from regrow.models.layers import Selection
 from regrow.models.surgery import resize_like
-from regrow.schedules import Periodic
+from regrow.models.taps import Tap
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class BCAP(Callback):
-    """Shrinks fully connected hidden layers (Brantley 2016), after one more pass over the training data.
+    """Shrinks fully connected hidden layers by merging units (Brantley 2016), after one more pass over the data.
 
-    It acts after `start` epochs and then every `every` epochs. With `start` alone it acts once, and with
-    neither when training ends. `merger` defaults to the slides' grouped search. `forward(model, batch)` runs a
-    batch that is not of the form (inputs, ...). `merges` lists what it did.
+    A removed unit j is taken to be a combination h_j = sum_i a_ji * h_i of those that stay, which then gain
+    a_ji times its outgoing weights. With neither `every` nor `start`, it acts once, as training ends.
+    `merges` lists each layer's widths and errors, and `history` the units that went.
+
+    Args:
+        merger: Chooses the units and the factors a. By default `Grouped()`, Brantley's search.
+        every: Epochs between merges.
+        start: The epochs before the first merge. Alone, it asks for one merge.
+        layers: Names, patterns or types. By default, all hidden Linear layers that an optimizer trains.
+        forward: `forward(model, batch)` runs a batch that is not of the form (inputs, ...).
+
+    Example:
+        >>> bcap = BCAP(LeastSquares(widths=[9]))
+        >>> fit(model, bcap)
+        >>> model[0].out_features, bcap.merges[0].before
+        (9, 16)
     """
 
     version = 1
@@ -42,16 +66,21 @@ class BCAP(Callback):
         self.start = None if start is None else max(1, whole("start", start, least=0))
         self.schedule = None if every is None else Periodic(every, self.start)
         self.merges: list[Merged] = []
-        self._merged_at, self._epoch_length = -1, 0
+        self.events, self._merged_at, self._epoch_length = Events(), -1, 0
         self._resizing: RemovableHandle | None = None
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """As the other Callbacks have it. Steps are the Trainer's `global_step`."""
+        return self.events.table()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stop_resizing()
         # A checkpoint's weights are loaded before any Callback hears of it.
-        self._resizing = pl_module.register_load_state_dict_pre_hook(resize_like)
+        self._resizing = pl_module.register_load_state_dict_pre_hook(Tap(partial(_resize_with_averages, trainer)))
         if stage != "fit":
             return
-        require_whole_model(trainer, "BCAP")
+        lightning.require_whole_model(trainer, "BCAP")
         during = self.schedule or self.start
         spawned = getattr(trainer.strategy, "_start_method", "popen") != "popen"
         if not isinstance(trainer.strategy, SingleDeviceStrategy) and (during or spawned):
@@ -59,9 +88,9 @@ class BCAP(Callback):
                 "Several processes cannot go on training, or hand back, a model that has shrunk. "
                 "Use devices=1, or strategy='ddp' with BCAP at the end of training (no `every` or `start`)."
             )
-        if during and others(trainer, Method):
+        if during and lightning.callbacks(trainer, MethodCallback):
             raise InputError(
-                f"{type(others(trainer, Method)[0]).__name__} cannot follow layers that shrink. "
+                f"{type(lightning.callbacks(trainer, MethodCallback)[0]).__name__} cannot follow layers that shrink. "
                 "Let BCAP act at the end of training (no `every` or `start`)."
             )
         first = self.schedule.first if self.schedule else self.start or 0
@@ -69,12 +98,10 @@ class BCAP(Callback):
             raise InputError(
                 f"The first merge is after epoch {first}, but training has {trainer.max_epochs}. Lower start."
             )
-        if any(isinstance(module, nn.Linear) for module in pl_module.modules()):  # Else `configure_model` is to come.
-            mergeable(pl_module, self.layers, self.merger)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_resizing()
-        mergeable(pl_module, self.layers, self.merger)
+        self._coupled(trainer)
         if (self.schedule or self.start) and any(isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers):
             raise InputError("LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end.")
         self._runs_batches, self._epoch_length = False, 0
@@ -84,47 +111,86 @@ class BCAP(Callback):
         if not self._runs_batches:  # Find out now, and not after the last epoch.
             self._runs_batches, self._merged_at = True, -1
             try:
-                measure(pl_module, mergeable(pl_module, self.layers, self.merger), [batch], self._forward(trainer))
+                measure(pl_module, self._coupled(trainer), [batch], self._forward(trainer))
             except (NotImplementedError, TypeError) as error:
                 advice = "Give the model a forward method, or pass forward=lambda model, batch: ..."
                 raise InputError(f"BCAP cannot run a batch ({error}). {advice}") from error
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Before the last validation and checkpoint, which come after it in the list of Callbacks."""
+        last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+        if not (self.schedule or self.start) and (last_epoch or 0 <= trainer.max_steps <= trainer.global_step):
+            self._merge(trainer)
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         epoch = trainer.current_epoch + 1
         if self.schedule.due(epoch) if self.schedule else epoch == (self.start or trainer.max_epochs):
-            self._merge(trainer, pl_module)
+            self._merge(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not (self.schedule or self.start):  # After early stopping, or a limit on steps.
-            self._merge(trainer, pl_module)
+        if not (self.schedule or self.start):
+            late = self._merge(trainer)  # The end was not foreseen, as after early stopping.
+            for saver in lightning.callbacks(trainer, ModelCheckpoint) if self._epoch_length else ():
+                if late or saver._last_global_step_saved < trainer.global_step:
+                    _save_merged(trainer, saver)
+        elif not self.merges:
+            first = self.schedule.first if self.schedule else self.start
+            message = f"BCAP never acts: its first merge is after epoch {first}, and training ended before."
+            warnings.warn(f"{message} Lower `start` or `every`.", SettingWarning, stacklevel=1)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stop_resizing()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"merges": [list(merged) for merged in self.merges], "merged_at": self._merged_at}
+        return {
+            "merges": [list(merged) for merged in self.merges],
+            "merged_at": self._merged_at,
+            "events": self.events.state_dict(),
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self.merges, self._merged_at = [Merged(*merged) for merged in state_dict["merges"]], state_dict["merged_at"]
+        self.events.load_state_dict(state_dict.get("events", []))
 
     def __getstate__(self) -> dict[str, Any]:
-        return detached(self, "_resizing")
+        return lightning.without_loggers(vars(self)) | {"_resizing": None}
 
-    def _merge(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def _coupled(self, trainer: Trainer) -> list[Coupling]:
+        return mergeable(trainer.lightning_module, self.layers, self.merger, trainer.optimizers)
+
+    def _merge(self, trainer: Trainer) -> bool:
         if self._merged_at == trainer.global_step or not self._epoch_length:
-            return
-        coupled, device = mergeable(pl_module, self.layers, self.merger), pl_module.device
-
-        def batches() -> Any:
-            # The epoch's length also ends an endless loader, and honours `limit_train_batches`.
-            for batch in itertools.islice(trainer.train_dataloader, self._epoch_length):  # type: ignore[arg-type]
-                batch = pl_module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
-                yield trainer.strategy.batch_to_device(batch, device)
-
-        statistics = measure(pl_module, coupled, batches(), self._forward(trainer), trainer.world_size > 1)
+            return False
+        model, coupled = trainer.lightning_module, self._coupled(trainer)
         first_widths = {merged.layer: merged.before for merged in reversed(self.merges)}
-        self.merges += merge(coupled, statistics, self.merger, trainer.optimizers, first_widths)
+        with while_layers_shrink(trainer):
+            self.merges += shrink(
+                coupled,
+                lambda: measure(model, coupled, self._batches(trainer), self._forward(trainer), trainer.world_size > 1),
+                self.merger,
+                trainer.optimizers,
+                averages_of(model, lightning.averages(trainer)),
+                first_widths,
+                partial(self.events.add_units, trainer.global_step, replaced=False),
+            )
         self._merged_at = trainer.global_step
+        self._log(trainer)
+        return True
+
+    def _batches(self, trainer: Trainer) -> Iterator[Any]:
+        """The epoch's length also ends an endless loader, and honours `limit_train_batches`."""
+        model = trainer.lightning_module
+        for batch in itertools.islice(trainer.train_dataloader, self._epoch_length):  # type: ignore[arg-type]
+            batch = model._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
+            yield trainer.strategy.batch_to_device(batch, model.device)
+
+    def _log(self, trainer: Trainer) -> None:
+        if not lightning.callbacks(trainer, MethodCallback):  # Their engine counts the parameters.
+            count = sum(parameter.numel() for parameter in trainer.lightning_module.parameters())
+            lightning.log(trainer, {"regrow/parameters": count})
 
     def _forward(self, trainer: Trainer) -> Forward:
         def forward(model: nn.Module, batch: Any) -> object:
@@ -137,3 +203,18 @@ class BCAP(Callback):
         if self._resizing:
             self._resizing.remove()
             self._resizing = None
+
+
+def _resize_with_averages(
+    trainer: Trainer, model: nn.Module, state_dict: Mapping[str, Tensor], prefix: str, *_: object
+) -> None:
+    for module in model, *lightning.averages(trainer):
+        resize_like(module, state_dict, prefix)
+
+
+def _save_merged(trainer: Trainer, saver: ModelCheckpoint) -> None:
+    """Rewrites the checkpoints that stand for the latest state. One that a score has chosen stays as it was scored."""
+    latest = saver.monitor is None and saver._last_global_step_saved == trainer.global_step
+    paths = [path for path in (saver.best_model_path if latest else "", saver.last_model_path) if path]
+    for path in paths or ([f"{saver.dirpath}/merged.ckpt"] if saver.save_top_k else []):
+        trainer.save_checkpoint(path, saver.save_weights_only)

@@ -1,28 +1,41 @@
 """Removal of features that duplicate others."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
-from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from regrow.callbacks.method import Method, States, checked, others
-from regrow.errors import InputError, flag, fraction, whole
+from regrow.callbacks.trainer import MethodCallback
+from regrow.engine import Method
+from regrow.errors import InputError, checked, flag, fraction, whole
 from regrow.estimators import Estimator
-from regrow.models.layers import Weight
 from regrow.ops import random
-from regrow.ops.selection import share_of
-from regrow.views import Units, View
+from regrow.ops.selection import lowest_mask, share_of
+from regrow.views import Needs, Network, Part, Units, View
+from regrow.views.network import Saved
+from regrow.views.state import Fields, States
 
 _STATISTICS = ("mass", "mean", "variance")
 
 
-class Decorrelator(Method):
-    """Shah 2023, Alg. 3. At each event of a `GenerateAndTest`, picks up to max(1, floor(share * d)) units.
+class Decorrelator(MethodCallback[Part]):
+    """At each event of a `GenerateAndTest`, picks up to max(1, floor(share * d)) of its d units (Shah 2023, Alg. 3).
 
     It visits the correlated pairs in shuffled order, takes the member of lower utility and spares the other.
-    Its picks count towards the event's share, as in the thesis's experiments, or come on top with
-    `extra=True`, as in its text. It is off after step `stop`. It works on the layers of the `GenerateAndTest`.
+
+    Args:
+        estimator: Tracks the correlations of the units' normalised activations.
+        share: Of each layer's units, the most that it picks at an event.
+        extra: Whether its picks come on top of the event's share, as in the thesis's text. By default they count
+            towards it, as in the thesis's experiments.
+        stop: The last step at which it acts.
+        seed: Of its random draws. By default, torch's initial seed.
+
+    Example:
+        >>> replacer = GenerateAndTest(Activation(decay=0.9), every=10, share=0.25)
+        >>> train(model, replacer, Decorrelator(AllPairs(decay=0.9)))["regrow/replaced"]
+        8
     """
 
     def __init__(
@@ -37,24 +50,33 @@ class Decorrelator(Method):
         self.estimator = checked("estimator", estimator, Estimator, "ideal or random")
         self.share, self.extra = fraction("share", share), flag("extra", extra)
         self.stop = None if stop is None else whole("stop", stop, least=0)
+        self._first_event = 0
 
-    def watched(self, model: LightningModule) -> list[Weight]:
-        return self._replacer(model.trainer).watched(model)
+    def serve(self, replacer: Method, first_event: int) -> None:
+        """It works on the layers of the `GenerateAndTest`, which calls this."""
+        self.choice, self._first_event = replace(self.choice, layers=replacer.choice.layers), first_event
 
-    def connect(self, trainer: Trainer) -> None:
-        self._replacer(trainer).provide_units(self, trainer)
-        for units in self.host.units:
-            self.estimator.check(units)
-
-    @staticmethod
-    def _replacer(trainer: Trainer) -> Any:
-        replacers = [method for method in others(trainer, Method) if hasattr(method, "provide_units")]
-        if len(replacers) != 1:
+    def meet(self, methods: Sequence[Method]) -> None:
+        if all(method.prunes or isinstance(method, Decorrelator) for method in methods):
             raise InputError(
                 "A Decorrelator needs one GenerateAndTest to replace what it removes. "
                 "Use a pruner such as activation, or estimator=none."
             )
-        return replacers[0]
+
+    def choose(self, network: Network, saved: Saved) -> Part:
+        return network.units(self.choice, saved)
+
+    def check(self, network: Network, methods: Sequence[Method]) -> None:
+        for units in self.part.units:
+            self.estimator.check(units)
+
+    def needs(self, step: int) -> Needs:
+        return Needs.INPUTS if self.active(step) else Needs.NOTHING
+
+    def shortfall(self, steps: int) -> str | None:
+        if self.active(self._first_event):
+            return None
+        return f"never acts: it stops at step {self.stop:,}, before the first event at {self._first_event:,}."
 
     def active(self, step: int) -> bool:
         return self.stop is None or step <= self.stop
@@ -62,31 +84,39 @@ class Decorrelator(Method):
     def next_event(self, step: int) -> int | None:
         return self.estimator.next_event(step) if self.active(step + 1) else None
 
-    def quota(self, units: Units) -> int:
-        return max(1, share_of(self.share, units.count))
-
-    def initial(self, view: View) -> States:
+    def initial(self, view: View) -> Mapping[str, Fields]:
         return {
             units.name: self.estimator.initial(units, view.device) | units.zeros(view.device, *_STATISTICS)
-            for units in self.host.units
+            for units in self.part.units
         }
 
-    def begin(self, step: int) -> None:
-        for units in self.host.units if step and self.active(step + 1) else ():
-            self.estimator.refresh(self.state[units.name], units, step)
+    def begin(self, view: View) -> None:
+        for units in self.part.units if view.start and self.active(view.start + 1) else ():
+            self.estimator.refresh(self.state[units.name], units, view.start)
 
     def observe(self, state: States, view: View) -> None:
-        for units in self.host.units if self.active(view.stop) else ():
+        for units in self.part.units if self.active(view.stop) else ():
             own = state[units.name]
             self.estimator.observe(own, units.normalised(own, self.estimator.decay), view.steps)
 
-    def choose(self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int) -> tuple[Tensor, Tensor]:
+    def offer(self, units: Units, scores: Tensor, mature: Tensor, count: int, step: int) -> tuple[Tensor, int]:
+        """The mask [S, d] of the units that may go at an event of `count`, and the most that any seed offers."""
+        quota = max(1, share_of(self.share, units.count))
+        least_useful = lowest_mask(scores, count if self.extra else max(0, count - quota)) & mature
+        picks = quota if self.extra else min(quota, count)
+        removed, spared = self._pick(units, scores, mature & ~least_useful, picks, step)
+        if self.extra:
+            return least_useful | removed, count + quota
+        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max)
+        return lowest_mask(scores.masked_fill(least_useful | removed, -torch.inf), count) & mature, count
+
+    def _pick(self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int) -> tuple[Tensor, Tensor]:
         """Masks [S, d] of the units to remove, all of them `eligible`, and of their spared partners."""
         seeds, first, second = self.estimator.correlated(self.state[units.name]).unbind(1)
         in_order = utility[seeds, first] <= utility[seeds, second]
         pairs = torch.stack([first.where(in_order, second), second.where(in_order, first)], dim=1)
         open_pairs = eligible[seeds, first] & eligible[seeds, second]
-        keys = random.keys(units.seeds, f"order of the pairs of {units.name} at {step}", utility.device)
+        keys = random.keys(units.seeds, f"order of the pairs of {units.draw_name} at {step}", utility.device)
         order = random.at(keys[seeds], first * units.count + second).argsort()
         order = order[open_pairs[order]]
         order = order[seeds[order].argsort(stable=True)]

@@ -1,40 +1,71 @@
 """Replacement of hidden units."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import numpy.typing as npt
 import torch
-from lightning import LightningModule, Trainer
 from torch import Tensor
 
+from regrow.callbacks import dormancy
 from regrow.callbacks.decorrelator import Decorrelator
-from regrow.callbacks.method import Method, States, checked, others
+from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion, Refit, UnitCriterion
-from regrow.errors import InputError, fraction, one_of, whole
+from regrow.criteria.units import OutgoingSum
+from regrow.engine import Method
+from regrow.engine.schedules import Periodic, Rate
+from regrow.errors import InputError, checked, fraction, one_of, whole
 from regrow.generators import Generator
-from regrow.models import layers as model_layers
-from regrow.models.coupling import Coupling, couplings
-from regrow.models.layers import Layer, Selection, Weight
+from regrow.models.layers import Selection
 from regrow.ops import random, regression, selection
-from regrow.schedules import Periodic, Rate
-from regrow.views import Units, View
-from regrow.views.hooked_units import HookedUnits
+from regrow.views import Field, Needs, Network, Part, Units, View
+from regrow.views.network import Saved
+from regrow.views.state import Fields, States
+
+_EVERY, _SHARE = 20_000, 0.2
 
 
-class GenerateAndTest(Method):
-    """Every `every` steps, replaces floor(share * d) of each layer's d units with new ones (Shah 2023, ch. 5).
+class _Renewal(NamedTuple):
+    units: Units
+    chosen: Tensor
+    incoming: Tensor
+    utility: Tensor
 
-    With `rate`, each mature unit instead earns that much of a replacement at every step, as in continual backprop.
-    Only units older than `maturity` steps can go. A weight criterion is summed over a unit's outgoing weights.
-    A new unit's trace starts at 0 and is corrected for its age, or with `newborn="median"` starts at the layer's
-    median utility, as in the thesis's experiments.
+
+class GenerateAndTest(MethodCallback[Part]):
+    """At each event, replaces the floor(share * d) least useful of each layer's d units (Shah 2023, ch. 5).
+
+    A new unit has fresh incoming weights and no outgoing ones. With `rate`, this is continual backprop
+    (Dohare et al., 2024).
+
+    Args:
+        criterion: A `UnitCriterion`, or a weight criterion, which is summed over each unit's outgoing weights.
+        generator: Makes the new units. By default they are drawn as the layer's first ones were.
+        every: Steps between events.
+        share: Of each layer's units, replaced at each event.
+        start: The step of the first event; by default, `every`. With `rate`, the step after which units earn.
+        rate: In place of `every` and `share`: each mature unit earns this much of a replacement at every step.
+        maturity: Only units older than this many steps can go.
+        newborn: A weight criterion's trace for a new unit is "corrected" for its age, or starts at the layer's
+            "median" utility, as in the thesis's experiments. Unit criteria always correct for age.
+        layers: Names, patterns or types. By default, all hidden layers that an optimizer trains, with their readers.
+        seed: Of its random draws. By default, torch's initial seed.
+
+    Example:
+        >>> replacer = GenerateAndTest(Activation(decay=0.9), every=10, share=0.25)
+        >>> train(model, replacer)["regrow/replaced"]
+        8
+        >>> replacer.history[["step", "layer", "removed"]].values.tolist()
+        [[10, '0', 4], [20, '0', 4]]
     """
 
     def __init__(
         self,
         criterion: Criterion | UnitCriterion,
         generator: Generator | None = None,
-        every: int = 20_000,
-        share: float = 0.2,
+        every: int = _EVERY,
+        share: float = _SHARE,
         start: int | None = None,
         rate: float | None = None,
         maturity: int = 0,
@@ -43,54 +74,57 @@ class GenerateAndTest(Method):
         seed: int | None = None,
     ) -> None:
         super().__init__(layers, seed)
-        self.criterion = criterion
+        median, self._switch = one_of("newborn", newborn, ("corrected", "median")) == "median", 0.0
         if not isinstance(criterion, UnitCriterion):
-            checked("unit criterion", criterion, Criterion, "activation, magnitude or refit")
+            self._switch = checked("unit criterion", criterion, Criterion, "activation, magnitude or refit").switch
+            criterion = OutgoingSum(criterion, median)
+        self.criterion = criterion
         self.generator = checked("generator", generator or Generator(), Generator, "random or screened")
         self.schedule, self.share = Periodic(every, start), fraction("share", share, one=True)
         self.rate = None if rate is None else Rate(rate)
-        self.maturity = whole("maturity", maturity, least=0)
-        self.newborn = one_of("newborn", newborn, ("corrected", "median"))
+        if self.rate and (every, share) != (_EVERY, _SHARE):
+            raise InputError("A `rate` decides when units are replaced, and how many. Give it no `every` or `share`.")
+        self.maturity, self._earns_from = whole("maturity", maturity, least=0), int(start or 0)
+        self._decorrelator: Decorrelator | None = None
 
-    @property
-    def listens(self) -> bool:
-        return super().listens or self.generator.looks_back
+    def meet(self, methods: Sequence[Method]) -> None:
+        decorrelators = [method for method in methods if isinstance(method, Decorrelator)]
+        if len(decorrelators) > 1 or (decorrelators and sum(isinstance(m, GenerateAndTest) for m in methods) > 1):
+            raise InputError("A Decorrelator needs one GenerateAndTest to itself. Use one of each.")
+        self._decorrelator = next(iter(decorrelators), None)
+        if self._decorrelator:
+            self._decorrelator.serve(self, self._earns_from if self.rate else self.schedule.first)
 
-    def watched(self, model: LightningModule) -> list[Weight]:
-        names = {module: name for name, module in model_layers.named_modules(model).items()}
-        return model_layers.weights(
-            model, {names[layer]: layer for own in self._couplings(model) for layer in own.consumers}
-        )
+    def choose(self, network: Network, saved: Saved) -> Part:
+        return network.units(self.choice, saved)
 
-    def provide_units(self, method: Method, trainer: Trainer) -> None:
-        """Makes sure that the host of `method` has this Callback's units."""
-        method.require("units", "units to replace")
-        if method.hooked:
-            coupled = self._couplings(method.host.model)
-            method.host.units = [HookedUnits(method.host, coupling, trainer.world_size > 1) for coupling in coupled]
-
-    def connect(self, trainer: Trainer) -> None:
-        self.provide_units(self, trainer)
-        self._decorrelator = next(iter(others(trainer, Decorrelator)), None)
-        self._masked = [method for method in others(trainer, Method) if hasattr(type(method), "masks")]
+    def check(self, network: Network, methods: Sequence[Method]) -> None:
+        if self._switch and not any(method.prunes for method in methods):
+            raise InputError(
+                "Mixed switches at a sparsity, and replacing units prunes no weights. Use gradient or dropout instead."
+            )
         if self._decorrelator and isinstance(self.criterion, Refit):
             raise InputError("Refit already removes redundant units, and takes no Decorrelator. Use estimator=none.")
-        if (
-            self.rate
-            and len(self.host.seeds) > 1
-            and (self.generator.looks_back or (self._decorrelator and self._decorrelator.extra))
-        ):
+        uneven = self.generator.looks_back or (self._decorrelator and self._decorrelator.extra)
+        if self.rate and uneven and len(self.part.units[0].seeds) > 1:
             raise InputError(
                 "With a rate, seeds that run together must replace alike, which a screened generator or a "
                 "decorrelator's extra share would break. Use runs=1 and sweep over seed, or use schedule=rounds."
             )
-        for units in self.host.units:
+        rivals = [method for method in methods if isinstance(method, GenerateAndTest) and method is not self]
+        for units in self.part.units:
+            if any(units.name == other.name for rival in rivals for other in rival.part.units):
+                raise InputError(f"Two Callbacks would replace the units of {units.name}. Give each its own `layers`.")
             if not (self.rate or selection.share_of(self.share, units.count)):
                 raise InputError(
                     f"A share of {self.share} of the {units.count} features of {units.name} rounds to none. "
                     "Raise the share, or use more features."
                 )
             self.generator.prepare(units, 1 if self.rate else selection.share_of(self.share, units.count))
+
+    def needs(self, step: int) -> Needs:
+        examples = Needs.INPUTS | Needs.GRADIENTS if self.generator.looks_back else Needs.NOTHING
+        return self.criterion.needs | examples | (Needs.INPUTS if self.monitored else Needs.NOTHING)
 
     def next_event(self, step: int) -> int:
         if not self.rate:
@@ -99,100 +133,95 @@ class GenerateAndTest(Method):
             return 1  # Nothing is known before the first window.
         return min(
             self.rate.next_event(self._matures(units), int(self.state["credit"][units.name]), step)
-            for units in self.host.units
+            for units in self.part.units
         )
 
-    def initial(self, view: View) -> States:
-        trace = self.criterion.initial(view) if isinstance(self.criterion, Criterion) else None
-        state: States = {"criterion": {} if trace is None else {"trace": trace}, "born": {}, "credit": {}}
-        for units in self.host.units:
-            state["born"][units.name] = torch.zeros(len(units.seeds), units.count, dtype=torch.long, device=view.device)
-            state["credit"][units.name] = torch.tensor(0, device=view.device)
-            state[f"generator of {units.name}"] = {}
-            if isinstance(self.criterion, UnitCriterion):
-                state[f"criterion of {units.name}"] = self.criterion.initial(units, view.device)
-        return state
+    def initial(self, view: View) -> Mapping[str, Fields]:
+        layers, zero = self.part.units, torch.tensor(0, device=view.device)
+        return {
+            "born": {u.name: Field(zero.new_full((len(u.seeds), u.count), view.start), "none") for u in layers},
+            "credit": {units.name: Field(zero.clone(), "none") for units in layers},
+            **{f"generator of {units.name}": {} for units in layers},
+            **{f"activity of {units.name}": dormancy.initial(units) for units in layers if self.monitored},
+            **self.criterion.initial_states(layers, view),
+        }
 
     def observe(self, state: States, view: View) -> None:
-        if isinstance(self.criterion, Criterion) and state["criterion"]:
-            self.criterion.observe(state["criterion"]["trace"], view)
-        for units in self.host.units:
-            if isinstance(self.criterion, UnitCriterion):
-                self.criterion.observe(state[f"criterion of {units.name}"], units)
-            self.generator.observe(self.state[f"generator of {units.name}"], units)
+        self.criterion.observe_layers(state, self.part.units)
+        for units in self.part.units:
+            self.generator.observe(state[f"generator of {units.name}"], units)
+            if self.monitored:
+                dormancy.observe(state[f"activity of {units.name}"], units)
 
-    def act(self, view: View, trainer: Trainer) -> None:
-        if due := [(units, count) for units in self.host.units if (count := self._count(units, view))]:
-            with regression.blas_threads(1):
-                self._renew(due, view, trainer)
+    def act(self, view: View) -> None:
+        due = [(units, count) for units in self.part.units if units.changeable and (count := self._count(units, view))]
+        if not due:
+            return
+        self.part.require_observed()
+        with regression.blas_threads(1):
+            renewals = [self._plan(units, count, view) for units, count in due]  # All are judged before any changes.
+            for units, chosen, *_ in renewals:
+                state = self.criterion.state_of(self.state, units)
+                for average in units.averages():
+                    self.criterion.hand_over({name: field.clone() for name, field in state.items()}, average, chosen)
+                self.criterion.hand_over(state, units, chosen)
+            for renewal in reversed(renewals):  # Or a later layer's new weights would read an earlier one's new units.
+                self._replace(*renewal, view.stop)
+        for units, chosen, *_ in renewals:
+            indices = chosen[0].nonzero()[:, 0].tolist()
+            self.counts["replaced"] = self.counts.get("replaced", 0) + len(indices)
+            self.events.add_units(view.stop, units.name, indices, replaced=True)
 
-    def _renew(self, due: list[tuple[Units, int]], view: View, trainer: Trainer) -> None:
-        if self.hooked:
-            self.host.require_all_seen()
-        if self._decorrelator:
-            self._decorrelator.catch_up(trainer)
-        plans: list[tuple[Units, Tensor, Tensor, Tensor]] = []  # All layers are judged before any changes.
-        for units, count in due:
-            utility, offered, most = self._judge(units, count, view)
-            keys = random.keys(units.seeds, f"new units of {units.name} at {view.stop}", view.device)
-            generated = self.generator.generate(self.state[f"generator of {units.name}"], units, offered, most, keys)
-            chosen, incoming = units.agree(*generated)
-            plans.append((units, chosen, incoming, utility))
-        for units, chosen, *_ in plans:
-            if isinstance(self.criterion, UnitCriterion):
-                self.criterion.hand_over(self.state[f"criterion of {units.name}"], units, chosen)
-        # Last first, or a later layer's new weights would read an earlier one's new units.
-        for plan in reversed(plans):
-            self._replace(*plan, view.stop)
-        for method in self._masked:
-            method.host.hold()
+    def shortfall(self, steps: int) -> str | None:
+        if not any(units.changeable for units in self.part.units):
+            return "replaced nothing, since none of its layers is trained."
+        if self.rate:
+            widest = max(units.count for units in self.part.units)
+            first = self.rate.next_event(np.full(widest, max(self.maturity, self._earns_from)), 0, 0)
+        else:
+            first = self.schedule.next_event(self.maturity)
+        if first > steps:
+            advice = "Raise `rate`, or lower" if self.rate else "Lower `every`,"
+            return f"never acts: its first event is at step {first:,} of {steps:,}. {advice} `start` or `maturity`."
+        return None
 
-    def _couplings(self, model: LightningModule) -> list[Coupling]:
-        return couplings(model, self.layers, Layer, "replaced")
+    def tallies(self) -> dict[str, float]:
+        tracked = [self.state[key] for units in self.part.units if (key := f"activity of {units.name}") in self.state]
+        return {"replaced": self.counts.get("replaced", 0), **dormancy.tallies(tracked)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_decorrelator": None}
 
     def _matures(self, units: Units) -> npt.NDArray[np.int64]:
         """The first seed stands for all: each replaces as many mature units at the same steps."""
-        return self.state["born"][units.name][0].cpu().numpy() + self.maturity
+        return (self.state["born"][units.name][0].cpu().numpy() + self.maturity).clip(min=self._earns_from)
 
     def _count(self, units: Units, view: View) -> int:
         if not self.rate:
             return selection.share_of(self.share, units.count) if self.schedule.due(view.stop) else 0
         credit = self.state["credit"][units.name]
-        before = self.rate.owed(int(credit))
-        return self.rate.owed(int(credit.add_(self.rate.earned(self._matures(units), view.start, view.stop)))) - before
+        before, earned = int(credit), self.rate.earned(self._matures(units), view.start, view.stop)
+        credit += earned
+        return self.rate.owed(before + earned) - self.rate.owed(before)
 
-    def _judge(self, units: Units, count: int, view: View) -> tuple[Tensor, Tensor, int]:
-        """Each unit's utility, the mask of those that may go, and the most that any seed can offer."""
-        ages = view.stop - self.state["born"][units.name]
-        mature = ages > self.maturity
-        if isinstance(self.criterion, UnitCriterion):
-            utility = self.criterion.utility(self.state[f"criterion of {units.name}"], units, mature, count)
-        else:
-            utility = units.total(self.criterion.utility(self.state["criterion"].get("trace"), view))  # type: ignore[arg-type]
-            if self.newborn == "corrected":
-                utility = utility / self.criterion.mass(ages.to(utility.dtype), view)
+    def _plan(self, units: Units, count: int, view: View) -> _Renewal:
+        mature = view.stop - self.state["born"][units.name] > self.maturity
+        utility = self.criterion.utility(self.criterion.state_of(self.state, units), units, mature, count)
         scores = selection.among(utility, mature)
-        if not (self._decorrelator and self._decorrelator.active(view.stop)):
-            return utility, selection.lowest_mask(scores, count) & mature, count
-        extra, quota = self._decorrelator.extra, self._decorrelator.quota(units)
-        first = selection.lowest_mask(scores, count if extra else max(0, count - quota)) & mature
-        removed, spared = self._decorrelator.choose(
-            units, scores, mature & ~first, quota if extra else min(quota, count), view.stop
-        )
-        if extra:
-            return utility, first | removed, count + quota
-        scores = scores.masked_fill(spared, torch.finfo(scores.dtype).max).masked_fill(first | removed, -torch.inf)
-        return utility, selection.lowest_mask(scores, count) & mature, count
+        if self._decorrelator and self._decorrelator.active(view.stop):
+            offered, most = self._decorrelator.offer(units, scores, mature, count, view.stop)
+        else:
+            offered, most = selection.lowest_mask(scores, count) & mature, count
+        keys = random.keys(units.seeds, f"new units of {units.draw_name} at {view.stop}", view.device)
+        generated = self.generator.generate(self.state[f"generator of {units.name}"], units, offered, most, keys)
+        return _Renewal(units, *units.agree(*generated), utility)
 
     def _replace(self, units: Units, chosen: Tensor, incoming: Tensor, utility: Tensor, step: int) -> None:
-        if isinstance(self.criterion, UnitCriterion):
-            self.criterion.forget(self.state[f"criterion of {units.name}"], chosen)
-        elif self.state["criterion"]:
-            first = utility.quantile(0.5, dim=1) if self.newborn == "median" else torch.zeros_like(utility[:, 0])
-            trace = self.state["criterion"]["trace"]
-            for part in trace.view(-1, *trace.shape[-2:]):
-                units.fill(part, chosen, first)
-        units.replace(chosen, incoming)
+        self.criterion.renew(self.criterion.state_of(self.state, units), units, chosen, utility)
+        for copy in *units.averages(), units:
+            copy.replace(chosen, incoming)
         self.state["born"][units.name].masked_fill_(chosen, step)
+        for trace in self.state.get(f"activity of {units.name}", {}).values():
+            trace.masked_fill_(chosen, 0)
         if self._decorrelator:
             self._decorrelator.forget(units, chosen)

@@ -1,10 +1,13 @@
 """Criteria: how useful is each weight, or each unit?"""
 
-from regrow.criteria.base import Criterion, Traced
+from regrow.criteria.base import Criterion, Formula, Traced
 from regrow.criteria.baselines import Activation, Gradient, Ideal, Magnitude, Random
-from regrow.criteria.beyond import Mixed, Signed
+from regrow.criteria.contribution import Adaptable, Contribution
 from regrow.criteria.dropout import Dropout
-from regrow.criteria.units import Adaptable, Contribution, Refit, UnitCriterion
+from regrow.criteria.mixed import Mixed
+from regrow.criteria.refit import Refit
+from regrow.criteria.signed import Signed
+from regrow.criteria.units import UnitCriterion
 
 __all__ = [
     "Activation",
@@ -12,6 +15,7 @@ __all__ = [
     "Contribution",
     "Criterion",
     "Dropout",
+    "Formula",
     "Gradient",
     "Ideal",
     "Magnitude",

@@ -1,25 +1,49 @@
 """The interface of a criterion."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from regrow.errors import fraction
 from regrow.ops import traces
-from regrow.views import View
+from regrow.views import Field, Needs, Term, View
+
+_READERS = {"observe", "window_sum", "score"}
 
 
-class Criterion(ABC):
+class Observer:
+    """Says in `needs` what must be recorded for it. A subclass that reads the window in its own way gets everything."""
+
+    def __init_subclass__(cls) -> None:
+        if _READERS & vars(cls).keys() and "needs" not in vars(cls):
+            cls.needs = Needs.EVERYTHING
+
+    needs = Needs.NOTHING
+
+
+class Criterion(Observer, ABC):
     """Scores every weight; the lowest go first. It holds settings only: the Callback owns the trace.
 
-    Shapes: S seeds, W weights.
+    Write `utility`, and also `initial` and `observe` if the score has a history. Shapes: S seeds, W weights.
+
+    Example:
+        >>> class Largest(Criterion):
+        ...     def utility(self, trace, view):
+        ...         return -view.weights.abs()
+        >>> train(model, WeightPruner(Largest(), every=1, amount=5))["regrow/sparsity"] > 0
+        True
     """
 
     version = 1
     """Raised when results change, so that stored ones are not taken for the new method's."""
 
-    def initial(self, view: View) -> Tensor | None:
+    needs = Needs.NOTHING
+    switch = 0.0
+    """The sparsity under which a part of it is never used."""
+
+    def initial(self, view: View) -> Tensor | Field | None:
         """The trace [..., S, W] before the first step. None if the criterion needs no history."""
         return None
 
@@ -37,7 +61,20 @@ class Criterion(ABC):
 
 
 class Traced(Criterion):
-    """A criterion whose utility is `u <- decay * u + (1 - decay) * z` for some z at each step."""
+    """A criterion whose utility is a trace, `u <- decay * u + (1 - decay) * z` at each step (Shah 2023, ch. 3).
+
+    Write `window_sum`.
+
+    Args:
+        decay: Between 0 and 1. The trace remembers about 1 / (1 - decay) steps.
+
+    Example:
+        >>> class Size(Traced):
+        ...     def window_sum(self, view):
+        ...         return (1 - self.decay**view.steps) * view.weights.abs()
+        >>> train(model, WeightPruner(Size(0.9), every=5, sparsity=0.5, end=20))["regrow/sparsity"]
+        0.5
+    """
 
     def __init__(self, decay: float = 0.999) -> None:
         self.decay = fraction("decay", decay)
@@ -57,3 +94,49 @@ class Traced(Criterion):
 
     def mass(self, ages: Tensor, view: View) -> Tensor:
         return 1 - self.decay**ages
+
+
+class Formula(Traced):
+    """A `Traced` criterion whose z is the total of its `terms`, which every view sums in its fastest way.
+
+    Args:
+        decay: Of the trace.
+
+    Example:
+        >>> class Energy(Formula):
+        ...     terms = (Term("contribution", "square"),)
+        >>> train(model, WeightPruner(Energy(0.9), every=5, sparsity=0.5, end=20))["regrow/sparsity"]
+        0.5
+    """
+
+    terms: Sequence[Term]
+
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        needs = Needs.NOTHING
+        for term in self.terms:
+            if (term.quantity, term.form) == ("loss_change", "plain"):
+                needs |= Needs.WEIGHT_GRADIENTS
+            else:
+                needs |= _NEEDS[term.quantity]
+        return needs
+
+    def seen(self, view: View) -> View:
+        """The view of which the terms speak."""
+        return view
+
+    def window_sum(self, view: View) -> Tensor:
+        return self.seen(view).trace_sum(self.decay, *self.terms)
+
+    def observe(self, trace: Tensor, view: View) -> None:
+        if type(self).window_sum is Formula.window_sum:
+            self.seen(view).advance(trace, self.decay, *self.terms)  # The same, without an array for the sum.
+        else:
+            super().observe(trace, view)
+
+
+_NEEDS = {
+    "contribution": Needs.INPUTS,
+    "loss_change": Needs.INPUTS | Needs.GRADIENTS,
+    "output_change": Needs.INPUTS | Needs.GRADIENTS | Needs.OUTPUTS,
+}

@@ -8,7 +8,7 @@ from regrow.errors import fraction, whole
 from regrow.ops import random, traces
 from regrow.ops.backend import at_once
 from regrow.ops.selection import share_of
-from regrow.views import View
+from regrow.views import Needs, View
 
 _ROOM_FOR_A_PASS = 8
 """Its activations take about as much memory as this many draws."""
@@ -17,8 +17,20 @@ _ROOM_FOR_A_PASS = 8
 class Dropout(Criterion):
     """Shah 2023, Alg. 2. `k` times a step, drop max(1, floor(p * remaining)) weights, drawn across all layers.
 
-    With z = |f - f'|, the dropped weights alone take `u <- decay * u + (1 - decay) * z`.
+    With z = |f - f'|, the dropped weights alone take `u <- decay * u + (1 - decay) * z`, where f are the
+    network's outputs and f' those without the dropped weights.
+
+    Args:
+        p: The share of the remaining weights that a pass drops.
+        decay: Of the trace, for each time that a weight is dropped.
+        k: Extra forward passes a step.
+
+    Example:
+        >>> train(model, WeightPruner(Dropout(p=0.1), every=5, sparsity=0.5, end=20))["regrow/sparsity"]
+        0.5
     """
+
+    needs = Needs.REPLAY
 
     def __init__(self, p: float = 0.01, decay: float = 0.999, k: int = 1) -> None:
         self.p, self.decay, self.k = fraction("p", p), fraction("decay", decay), whole("k", k)

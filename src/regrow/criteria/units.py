@@ -1,31 +1,53 @@
-"""Criteria that score whole units."""
+"""The interface of a criterion for whole units, and the adapter that makes one of a weight criterion."""
 
-import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from regrow.criteria.base import Criterion, Observer
 from regrow.errors import fraction
-from regrow.estimators import AllPairs
-from regrow.ops import regression, traces
-from regrow.views.units import State, Units, step_means
+from regrow.views import Needs, Units, View
+from regrow.views.state import Fields, State, States
 
 
-class UnitCriterion(ABC):
-    """Holds settings only: the Callback keeps a `state` for each layer. Shapes: S seeds, d units."""
+class UnitCriterion(Observer, ABC):
+    """Scores the hidden units of a layer for `GenerateAndTest`; the lowest go first (Shah 2023, ch. 5).
+
+    It holds settings only: the Callback keeps a `state` for each layer, with any names. Write `initial`, `observe`,
+    `utility` and `hand_over`. Shapes: S seeds, d units.
+
+    Args:
+        decay: For its traces.
+
+    Example:
+        >>> class Loudness(UnitCriterion):
+        ...     def initial(self, units, device):
+        ...         return units.zeros(device, "loudness")
+        ...     def observe(self, state, units):
+        ...         state["loudness"].lerp_(units.activations().sizes.mean(dim=1).double(), 1 - self.decay)
+        ...     def utility(self, state, units, eligible, count):
+        ...         return state["loudness"]
+        ...     def hand_over(self, state, units, chosen):
+        ...         pass
+        >>> train(model, GenerateAndTest(Loudness(0.9), every=10, share=0.25))["regrow/replaced"]
+        8
+    """
 
     version = 1
+    needs = Needs.NOTHING
 
     def __init__(self, decay: float) -> None:
         self.decay = fraction("decay", decay)
 
     @abstractmethod
-    def initial(self, units: Units, device: torch.device) -> State: ...
+    def initial(self, units: Units, device: torch.device) -> Fields:
+        """Tensors, or `Field`s that say how batches and ranks combine them."""
 
     @abstractmethod
-    def observe(self, state: State, units: Units) -> None: ...
+    def observe(self, state: State, units: Units) -> None:
+        """Moves the state over the latest window."""
 
     @abstractmethod
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
@@ -36,107 +58,66 @@ class UnitCriterion(ABC):
         """Passes on what the chosen units did, before they are replaced."""
 
     def forget(self, state: State, chosen: Tensor) -> None:
+        """Clears the chosen units' entries, in each field whose first axes are [S, d]."""
         for trace in state.values():
-            trace[chosen] = 0
+            if trace.shape[:2] == chosen.shape:
+                trace[chosen] = 0
+
+    def renew(self, state: State, units: Units, chosen: Tensor, utility: Tensor) -> None:
+        """Starts the state of new units. `utility` is the layer's before the event."""
+        self.forget(state, chosen)
+
+    def initial_states(self, layers: Sequence[Units], view: View) -> Mapping[str, Fields]:
+        return {f"criterion of {units.name}": self.initial(units, view.device) for units in layers}
+
+    def state_of(self, states: States, units: Units) -> State:
+        return states[f"criterion of {units.name}"]
+
+    def observe_layers(self, states: States, layers: Sequence[Units]) -> None:
+        for units in layers:
+            self.observe(self.state_of(states, units), units)
 
 
-class Contribution(UnitCriterion):
-    """Continual backprop's utility (Dohare et al., 2024): a trace of |h| times the size of the outgoing weights.
+class OutgoingSum(UnitCriterion):
+    """A weight criterion, summed over each unit's outgoing weights. All layers share its one trace.
 
-    A removed unit's mean moves into the next bias. The authors' code means to do that, but clears the mean first.
+    A new unit's trace starts at 0 and is corrected for its age, or with `median` starts at the layer's median utility.
     """
 
-    def __init__(self, decay: float = 0.99) -> None:
-        super().__init__(decay)
+    def __init__(self, criterion: Criterion, median: bool) -> None:
+        self.criterion, self.median = criterion, median
 
-    def initial(self, units: Units, device: torch.device) -> State:
-        return units.zeros(device, "trace", "mean", "mass")
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return self.criterion.needs
 
-    def observe(self, state: State, units: Units) -> None:
-        traces.running(state["trace"], self.score(units, units.running_mean(state, self.decay)[1]), self.decay)
+    def initial(self, units: Units, device: torch.device) -> Fields:
+        trace = self.criterion.initial(units.view)
+        return {} if trace is None else {"trace": trace}
 
-    def score(self, units: Units, mean: Tensor) -> Tensor:
-        """[S, steps, d]."""
-        return step_means(units.activations().values.abs()) * units.weight_sizes()[1]
+    def initial_states(self, layers: Sequence[Units], view: View) -> Mapping[str, Fields]:
+        return {"criterion": self.initial(layers[0], view.device)}
 
-    def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
-        return state["trace"] / state["mass"]
-
-    def hand_over(self, state: State, units: Units, chosen: Tensor) -> None:
-        units.add_to_biases((state["mean"] / state["mass"]).where(chosen, 0))
-
-
-class Adaptable(Contribution):
-    """The adaptable variant: |h - mean h| times the size of the outgoing weights, over that of the incoming ones."""
-
-    def score(self, units: Units, mean: Tensor) -> Tensor:
-        incoming, outgoing = units.weight_sizes()
-        return step_means((units.activations().values - mean[:, :, None]).abs()) * outgoing / incoming.clamp(min=1e-30)
-
-
-class Refit(UnitCriterion):
-    """Removes the units that the others can best replace, and hands their weights over by least squares.
-
-    With a trace G of the activations' products, unit i costs |w_i|^2 / inv(G)_ii. Units are picked one after
-    another, so that two copies do not both go. `ridge`, relative to G's diagonal, keeps the weights that are
-    handed over small. Time and memory are quadratic in d, and an event is cubic.
-    """
-
-    def __init__(self, decay: float = 0.999, ridge: float = 1e-3) -> None:
-        super().__init__(decay)
-        self.ridge, self._products = fraction("ridge", ridge), AllPairs(decay)
-
-    def initial(self, units: Units, device: torch.device) -> State:
-        self._products.check(units)
-        return self._products.initial(units, device) | units.zeros(device, "mean", "mass")
+    def state_of(self, states: States, units: Units) -> State:
+        return states["criterion"] | {"born": states["born"][units.name]}
 
     def observe(self, state: State, units: Units) -> None:
-        signals = units.activations()
-        steps = signals.values.shape[1]
-        self._products.observe(state, signals, steps)
-        traces.advance(state["mass"], state["mass"].new_tensor(1 - self.decay**steps), self.decay, steps)
-        if self._centred(units):
-            traces.running(state["mean"], step_means(signals.values), self.decay)
+        if "trace" in state:
+            self.criterion.observe(state["trace"], units.view)
+
+    def observe_layers(self, states: States, layers: Sequence[Units]) -> None:
+        self.observe(states["criterion"], layers[0])
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
-        """The order in which units would go; the rest score `count`."""
-        outgoing = torch.cat([consumer.weights.transpose(1, 2).flatten(2) for consumer in units.consumers()], dim=2)
-        outgoing = outgoing.cpu().double().nan_to_num(0, 0, 0) / state["mass"].cpu().sqrt()[..., None]
-        ranks = np.full(eligible.shape, float(count), np.float32)
-        for own, moments, w, allowed in zip(
-            ranks, self._moments(state, units), outgoing.numpy(), eligible.cpu().numpy(), strict=True
-        ):
-            order = regression.eliminations(regression.inverse(moments, self.ridge), w @ w.T, allowed)
-            for rank, (unit, _) in enumerate(itertools.islice(order, count)):
-                own[unit] = rank
-        return torch.from_numpy(ranks).to(eligible.device)
+        view = units.view
+        utility = units.total(self.criterion.utility(state.get("trace"), view))  # type: ignore[arg-type]
+        return utility if self.median else utility / self.criterion.mass((view.stop - state["born"]).to(utility), view)
 
     def hand_over(self, state: State, units: Units, chosen: Tensor) -> None:
-        means = (state["mean"] / state["mass"]).cpu().numpy()
-        constants = np.zeros_like(means)
-        for seed, (moments, going) in enumerate(zip(self._moments(state, units), chosen.cpu().numpy(), strict=True)):
-            kept, removed = np.flatnonzero(~going), np.flatnonzero(going)
-            coefficients = np.zeros((len(removed), units.count))
-            coefficients[:, kept] = regression.regress(moments, kept, removed, self.ridge)
-            constants[seed, removed] = means[seed, removed] - coefficients @ means[seed]
-            for weights, _ in units.consumers():
-                gain = np.einsum("ork,rj->ojk", weights[seed][:, removed].cpu().double().numpy(), coefficients)
-                weights[seed].add_(torch.from_numpy(gain).to(weights))
-        units.add_to_biases(torch.from_numpy(constants).float())
+        """A removed unit's work is simply lost."""
 
-    def forget(self, state: State, chosen: Tensor) -> None:
-        super().forget(state, chosen)
-        self._products.forget(state, chosen)
-
-    @staticmethod
-    def _centred(units: Units) -> bool:
-        return all(consumer.bias is not None for consumer in units.consumers())
-
-    def _moments(self, state: State, units: Units) -> regression.Floats:
-        """[S, d, d]. A young unit counts as having sat at its mean before it was born."""
-        products, mass = state["r"].cpu().double(), state["mass"].cpu().double()
-        mean = state["mean"].cpu().double() / mass
-        if self._centred(units):
-            shared = torch.minimum(mass[:, None], mass[..., None])
-            products = products - shared * mean[:, None] * mean[..., None]
-        return products.nan_to_num(0, 0, 0).numpy()
+    def renew(self, state: State, units: Units, chosen: Tensor, utility: Tensor) -> None:
+        if "trace" in state:
+            first = utility.quantile(0.5, dim=1) if self.median else torch.zeros_like(utility[:, 0])
+            for part in state["trace"].view(-1, *state["trace"].shape[-2:]):
+                units.fill(part, chosen, first)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from regrow.errors import InputError, fraction, whole
 from regrow.ops import random, traces
-from regrow.views.units import Signals, State, Units, rows
+from regrow.views.state import State
+from regrow.views.units import Signals, Units, rows
 
 
 class Estimator(ABC):
@@ -122,7 +123,7 @@ class RandomPairs(Estimator):
 
     def _draw(self, units: Units, step: int, device: torch.device) -> Tensor:
         """[S, pairs, 2] distinct pairs i < j, in random order."""
-        keys = random.keys(units.seeds, f"pairs of {units.name} at {step}", device)
+        keys = random.keys(units.seeds, f"pairs of {units.draw_name} at {step}", device)
         numbers = random.distinct(keys, -1, 1, self.pairs, _pair_count(units.count))[:, 0]
         numbers = numbers.gather(1, random.permutation(keys, self.pairs))
         # Around a circle, pair q joins feature q % d to the one q // d + 1 places on.

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from regrow.errors import InputError, positive, whole
 from regrow.ops import regression
-from regrow.views.units import Signals, State, Units
+from regrow.views.state import State
+from regrow.views.units import Signals, Units
 
 
 class Generator:

@@ -19,14 +19,14 @@ class Growth(ABC):
         self.share = fraction("share", share)
 
     @abstractmethod
-    def promise(self, view: View, gradient: Tensor | None) -> Tensor:
+    def scores(self, view: View, gradient: Tensor | None) -> Tensor:
         """[S, W] scores; the highest return. `gradient` is the step's, pruned weights included."""
 
 
 class RandomGrowth(Growth):
     """As in SET (Mocanu et al., 2018)."""
 
-    def promise(self, view: View, gradient: Tensor | None) -> Tensor:
+    def scores(self, view: View, gradient: Tensor | None) -> Tensor:
         return random.uniform(random.keys(view.seeds, f"growth at {view.stop}", view.device), 0, view.mask.shape[1])
 
 
@@ -35,6 +35,6 @@ class GradientGrowth(Growth):
 
     needs_gradient = True
 
-    def promise(self, view: View, gradient: Tensor | None) -> Tensor:
+    def scores(self, view: View, gradient: Tensor | None) -> Tensor:
         assert gradient is not None
         return gradient.abs().float()

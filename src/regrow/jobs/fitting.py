@@ -19,9 +19,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from regrow.errors import InputError, Stopped
 from regrow.jobs.progress import Progress
-from regrow.memory import IN_PARTS
 from regrow.results.folders import replacing
 from regrow.tasks.base import StreamTask, Task
+from regrow.tasks.memory import IN_PARTS
 
 _EXPECTED_WARNINGS = (
     "`LightningModule.configure_optimizers` returned `None`",

@@ -15,11 +15,13 @@ from filelock import FileLock, Timeout
 from hydra.utils import get_class
 from lightning import Callback, Trainer
 
+from regrow.callbacks import BCAP
 from regrow.errors import InputError
 from regrow.jobs import identity
 from regrow.jobs.config import Config, build, without
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
 from regrow.jobs.tracking import Tracker
+from regrow.merging.model import mergeable
 from regrow.ops import use_kernels
 from regrow.ops.regression import blas_threads
 from regrow.results.folders import writable
@@ -68,6 +70,8 @@ class Job:
         for callback in callbacks:
             if type(callback).__module__.startswith("regrow."):
                 callback.setup(trainer, self._first_task, "fit")
+            if isinstance(callback, BCAP):
+                mergeable(self._first_task, callback.layers, callback.merger)
         self._device = trainer.strategy.root_device
 
     def _run(self) -> None:

@@ -14,7 +14,7 @@ from regrow.errors import InputError
 from regrow.jobs.config import results_folder
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
 from regrow.jobs.progress import Progress
-from regrow.ops.backend import has_kernel
+from regrow.ops.backend import path_name
 from regrow.results.folders import digest, replacing, writable
 from regrow.results.store import FORMAT
 from regrow.tasks import MnistTrain
@@ -54,9 +54,8 @@ class NetworkCache:
         return torch.stack([_load(folder / f"seed-{seed}.pt") for seed in seeds])
 
     def _folder(self, task: MnistTrain, device: torch.device) -> Path:
-        # Each path rounds in its own way, and a job's bits must not depend on who filled the cache.
-        path = "kernels" if has_kernel(torch.empty(0, device=device)) else device.type
-        return writable(self.root / digest([task.recipe, path]))
+        # A job's bits must not depend on who filled the cache.
+        return writable(self.root / digest([task.recipe, path_name(device)]))
 
 
 def _load(path: Path) -> Tensor:

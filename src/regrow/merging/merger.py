@@ -99,3 +99,7 @@ class Merger(ABC):
 
     @abstractmethod
     def plan(self, layer: Hidden, limit: Limit) -> Plan: ...
+
+    def follow(self, plan: Plan, layer: Hidden) -> Plan:
+        """The plan for a running average of the network, which must keep the same units."""
+        return plan

@@ -1,6 +1,6 @@
 """Merges the hidden units of a torch model."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,18 @@ from torch.optim import Optimizer
 
 from regrow.errors import InputError
 from regrow.merging.angles import Grouped
-from regrow.merging.merger import Hidden, Merger
+from regrow.merging.merger import Hidden, Merger, Plan
 from regrow.merging.moments import Moments
+from regrow.models.averages import Average, averages_of
 from regrow.models.coupling import Coupling, couplings
-from regrow.models.layers import Selection
-from regrow.models.running import evaluating, unfused_attention
+from regrow.models.layers import Selection, trained_by
+from regrow.models.running import evaluating, swapped, unfused_attention
 from regrow.models.surgery import keep_units
 from regrow.ops.regression import Floats
 
 Forward = Callable[[Any, Any], object]
+OnMerge = Callable[[str, tuple[int, ...]], None]
+"""Hears a layer's name, and the indices of the units that it has lost."""
 Statistics = Mapping[str, tuple[Floats, Floats]]
 
 
@@ -47,18 +50,52 @@ def merge_units(
     layers: Selection = None,
     optimizers: Sequence[Optimizer] = (),
     forward: Forward = call_on_inputs,
+    averages: nn.Module | Sequence[nn.Module] = (),
 ) -> list[Merged]:
     """Shrinks the model's fully connected hidden layers in place, after one pass over `batches`.
 
-    `merger` defaults to BCAP's grouped search. The `optimizers` keep the state of the units that stay.
+    Args:
+        model: Any torch model.
+        batches: Each is the inputs, or a sequence that starts with them.
+        merger: By default `Grouped()`, BCAP's search (Brantley 2016).
+        layers: Names, patterns or types. By default all hidden Linear layers, but for those that no given optimizer
+            trains.
+        optimizers: They keep the state of the units that stay.
+        forward: `forward(model, batch)` runs a batch of any other form.
+        averages: Running averages of the model, such as an EMA, which shrink alike. Each takes one more pass.
+
+    Example:
+        >>> [(merged.layer, merged.before, merged.after) for merged in merge_units(model, loader, Pairwise(widths=[9]))]
+        [('0', 16, 9)]
     """
-    merger = merger or Grouped()
-    coupled = mergeable(model, layers, merger)
-    return merge(coupled, measure(model, coupled, batches, forward), merger, optimizers)
+    merger, followers = merger or Grouped(), averages_of(model, averages)
+    coupled = mergeable(model, layers, merger, optimizers)
+    batches = list(batches) if followers and isinstance(batches, Iterator) else batches
+    return shrink(coupled, lambda: measure(model, coupled, batches, forward), merger, optimizers, followers)
 
 
-def mergeable(model: nn.Module, layers: Selection, merger: Merger) -> list[Coupling]:
-    coupled = couplings(model, layers, nn.Linear, "merged")
+def shrink(
+    coupled: Sequence[Coupling],
+    measured: Callable[[], Statistics],
+    merger: Merger,
+    optimizers: Sequence[Optimizer],
+    averages: Sequence[Average],
+    first_widths: Mapping[str, int] | None = None,
+    on_merge: OnMerge | None = None,
+) -> list[Merged]:
+    """`measured` passes the data through the model: as it is, and then with each average's weights."""
+    statistics, followers = measured(), []
+    for average in averages:
+        with swapped(average.pairs()):
+            followers.append((average, measured()))
+    return merge(coupled, statistics, merger, optimizers, first_widths, followers, on_merge)
+
+
+def mergeable(
+    model: nn.Module, layers: Selection, merger: Merger, optimizers: Sequence[Optimizer] = ()
+) -> list[Coupling]:
+    trained = trained_by(model, optimizers) if optimizers else lambda _: True
+    coupled = couplings(model, layers, nn.Linear, "merged", trained)
     for coupling in coupled:
         if not coupling.one_signal:
             raise InputError(
@@ -101,27 +138,43 @@ def merge(
     merger: Merger,
     optimizers: Sequence[Optimizer] = (),
     first_widths: Mapping[str, int] | None = None,
+    averages: Sequence[tuple[Average, Statistics]] = (),
+    on_merge: OnMerge | None = None,
 ) -> list[Merged]:
     """Works from the last layer to the first, so that no merge outdates the statistics of one still to come."""
     reports = []
     for place, coupling in reversed(list(enumerate(coupled))):
-        outgoing = torch.cat([consumer.weight for consumer in coupling.consumers]).cpu().double().numpy()
-        has_bias = all(consumer.bias is not None for consumer in coupling.consumers)
-        layer = Hidden(*statistics[coupling.name], outgoing, has_bias)
+        layer = _hidden(coupling, statistics)
         if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
             reports.append(Merged(coupling.name, len(layer), len(layer), np.nan, np.nan))
             continue
         plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer))))
-        gain, shift, error = plan.changes(layer)
-        if len(plan.removed):
-            keep_units(coupling, torch.from_numpy(plan.kept), optimizers)
-            rows = [len(consumer.weight) for consumer in coupling.consumers]
-            gains, shifts = (torch.from_numpy(change).split(rows) for change in (gain, shift))
-            for consumer, own_gain, own_shift in zip(coupling.consumers, gains, shifts, strict=True):
-                consumer.weight += own_gain.to(consumer.weight)
-                if consumer.bias is not None:
-                    consumer.bias += own_shift.to(consumer.bias)
-        reports.append(
-            Merged(coupling.name, len(layer), len(plan.kept), error / len(layer), error and error / layer.scale)
-        )
+        for average, own_statistics in averages:
+            own = _hidden(twin := average.coupling(coupling), own_statistics)
+            _carry_out(merger.follow(plan, own), twin, own, optimizers)
+        error, removed = _carry_out(plan, coupling, layer, optimizers), tuple(sorted(plan.removed.tolist()))
+        errors = error / len(layer), error and error / layer.scale
+        reports.append(Merged(coupling.name, len(layer), len(plan.kept), *errors))
+        if on_merge:
+            on_merge(coupling.name, removed)
     return reports[::-1]
+
+
+def _hidden(coupling: Coupling, statistics: Statistics) -> Hidden:
+    outgoing = torch.cat([consumer.weight for consumer in coupling.consumers]).cpu().double().numpy()
+    has_bias = all(consumer.bias is not None for consumer in coupling.consumers)
+    return Hidden(*statistics[coupling.name], outgoing, has_bias)
+
+
+def _carry_out(plan: Plan, coupling: Coupling, layer: Hidden, optimizers: Sequence[Optimizer]) -> float:
+    """Returns the mean squared change in the next layer's pre-activations."""
+    gain, shift, error = plan.changes(layer)
+    if len(plan.removed):
+        keep_units(coupling, torch.from_numpy(plan.kept), optimizers)
+        rows = [len(consumer.weight) for consumer in coupling.consumers]
+        gains, shifts = (torch.from_numpy(change).split(rows) for change in (gain, shift))
+        for consumer, own_gain, own_shift in zip(coupling.consumers, gains, shifts, strict=True):
+            consumer.weight += own_gain.to(consumer.weight)
+            if consumer.bias is not None:
+                consumer.bias += own_shift.to(consumer.bias)
+    return error

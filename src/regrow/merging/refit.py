@@ -31,6 +31,9 @@ class LeastSquares(Merger):
         kept = np.setdiff1d(np.arange(len(layer)), removed)
         return Plan(kept, removed, regression.regress(moments, kept, removed), centred=True)
 
+    def follow(self, plan: Plan, layer: Hidden) -> Plan:
+        return plan._replace(coefficients=regression.regress(layer.moments(centred=True), plan.kept, plan.removed))
+
 
 class WeightNorm(Merger):
     """The baseline: deletes the units with the smallest outgoing weights, down to `widths`, and mends nothing."""

@@ -14,7 +14,17 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
 from regrow.errors import InputError
-from regrow.models.layers import Layer, Selection, named_modules, owners, selected
+from regrow.models.layers import (
+    NOTHING_TRAINED,
+    Layer,
+    Selection,
+    Trained,
+    layer_learns,
+    named_modules,
+    owners,
+    selected,
+    unless_frozen,
+)
 
 _MIXING = {"softmax", "softmin", "log_softmax", "glu", "layer_norm", "group_norm", "rms_norm", "normalize"}
 _MIXING_ACTIVATIONS = nn.Softmax | nn.Softmin | nn.LogSoftmax | nn.Softmax2d | nn.GLU | nn.MultiheadAttention
@@ -41,6 +51,12 @@ class Coupling:
     def count(self) -> int:
         return len(self.producer.weight)
 
+    @property
+    def parameters(self) -> list[Tensor]:
+        """All that a change of its units must touch. A next layer's bias only gains by it."""
+        own = [p for module in (self.producer, *self.per_unit) for p in module.parameters(recurse=False)]
+        return [*own, *(consumer.weight for consumer in self.consumers)]
+
 
 class _Obstacle(NamedTuple):
     reason: str
@@ -48,20 +64,35 @@ class _Obstacle(NamedTuple):
     """Whether the layer still looks like an ordinary hidden one, so that to skip it would surprise."""
 
 
-def couplings(model: nn.Module, selection: Selection, kinds: Any, verb: str) -> list[Coupling]:
-    """The chosen layers. With no choice, all but output layers and those whose units join other paths."""
-    found, usable = survey(model), []
-    layers = selected(model, selection, kinds)
-    for name, layer in layers.items():
-        outcome = found[layer]
-        if isinstance(outcome, Coupling):
-            usable.append(outcome)
-        elif outcome.hidden or (selection is not None and not isinstance(selection, type)):
-            raise InputError(f"The units of {name} cannot be {verb}: {outcome.reason}. Leave it out of `layers`.")
-    if not usable:
-        reasons = "".join(f" {name}: {found[layer].reason}." for name, layer in layers.items())  # type: ignore[union-attr]
+_OUTPUT = _Obstacle("it is an output layer", False)
+
+
+def couplings(
+    model: nn.Module, selection: Selection, kinds: Any, verb: str, trained: Trained = lambda _: True
+) -> list[Coupling]:
+    """The chosen layers. With no choice, all but output layers, frozen ones and those whose units join other paths."""
+    found, chosen, reasons, frozen = survey(model), set(), "", False
+    named = selection is not None and not isinstance(selection, type)
+    for group in selected(model, selection, kinds):
+        layers, usable = unless_frozen(group, lambda layer: layer_learns(layer, trained), selection), {}
+        for name, layer in layers.items():
+            outcome = found[layer]
+            if isinstance(outcome, Coupling):
+                usable[name] = outcome
+            elif outcome.hidden or (named and not (outcome is _OUTPUT and len(group) > 1)):
+                raise InputError(f"The units of {name} cannot be {verb}: {outcome.reason}. Leave it out of `layers`.")
+            else:
+                reasons += f" {name}: {outcome.reason}."
+        if not usable and named:
+            raise InputError(f"layers: no units among {', '.join(layers)} can be {verb}.{reasons}")
+        learning = unless_frozen(usable, lambda coupling: all(map(trained, coupling.parameters)), selection)
+        frozen |= len(layers) < len(group) or len(learning) < len(usable)
+        chosen |= {coupling.producer for coupling in learning.values()}
+    if not chosen:
+        reasons += f" {NOTHING_TRAINED}" * frozen
         raise InputError(f"{type(model).__name__} has no hidden layer whose units can be {verb}.{reasons}")
-    return list({id(coupling): coupling for coupling in usable}.values())
+    in_order = (found[module] for module in dict.fromkeys(named_modules(model).values()) if module in chosen)
+    return [coupling for coupling in in_order if isinstance(coupling, Coupling)]
 
 
 def survey(model: nn.Module) -> dict[nn.Module, Coupling | _Obstacle]:
@@ -193,7 +224,7 @@ def _obstacle(node: fx.Node, called: dict[fx.Node, nn.Module], name: str) -> _Ob
     for other in node.graph.nodes:
         later |= {other} if later.intersection(other.all_input_nodes) else set()
     if not any(isinstance(called.get(other), Layer) for other in later):
-        return _Obstacle("it is an output layer", False)
+        return _OUTPUT
     if node.target in (operator.add, operator.iadd, torch.add, torch.cat):
         return _Obstacle("they join another path", False)
     mixes = name in _MIXING if module is None else not (isinstance(module, Layer) or list(module.children()))

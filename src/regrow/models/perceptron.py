@@ -3,27 +3,17 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
 from regrow.errors import flag, fraction, one_of
 from regrow.ops import random
-from regrow.ops.backend import has_kernel
 
 _ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "gelu": nn.GELU}
 
 
-def _drop(values: Tensor, rate: float, training: bool) -> Tensor:
-    """Dropout, seeded by torch. On a CPU torch's own draws would take a quarter of a training step."""
-    if not (training and rate and has_kernel(values)):
-        return nn.functional.dropout(values, rate, training)
-    kept = random.uniform(torch.randint(2**62, (1,)), 0, values.numel()).gt_(2 * rate - 1)
-    return values * kept.div_(1 - rate).view(values.shape).to(values.dtype)
-
-
 class QuickDropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
-        return _drop(input, self.p, self.training)
+        return random.dropout(input, self.p, self.training)
 
 
 class DropConnect(nn.Linear):
@@ -32,7 +22,7 @@ class DropConnect(nn.Linear):
     rate = 0.5
 
     def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(input, _drop(self.weight, self.rate, self.training), self.bias)
+        return nn.functional.linear(input, random.dropout(self.weight, self.rate, self.training), self.bias)
 
 
 def perceptron(

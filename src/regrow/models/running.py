@@ -1,10 +1,10 @@
 """Runs a model on the side, without disturbing its training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 def forked_rng(device: torch.device) -> AbstractContextManager[None]:
@@ -33,3 +33,29 @@ def unfused_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+@contextmanager
+def swapped(values: Iterable[tuple[Tensor, Tensor]]) -> Iterator[None]:
+    """Each pair's first tensor holds the second's values for a while. Any live autograd graph stays valid."""
+    pairs = list(values)
+    own = [tensor.data for tensor, _ in pairs]
+    try:
+        for tensor, value in pairs:
+            tensor.data = value.detach().to(tensor)
+        yield
+    finally:
+        for (tensor, _), value in zip(pairs, own, strict=True):
+            tensor.data = value
+
+
+@contextmanager
+def unfrozen(parameters: Iterable[Tensor]) -> Iterator[None]:
+    frozen = [parameter for parameter in parameters if not parameter.requires_grad]
+    try:
+        for parameter in frozen:
+            parameter.requires_grad_(True)
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad_(False)

@@ -1,4 +1,4 @@
-"""Forward hooks that copies of a model do not inherit."""
+"""Hooks that copies of a model do not inherit."""
 
 from collections.abc import Callable
 from typing import Any

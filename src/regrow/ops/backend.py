@@ -24,6 +24,11 @@ def has_kernel(tensor: Tensor) -> bool:
     return tensor.is_cpu and _KERNELS.get()
 
 
+def path_name(device: torch.device) -> str:
+    """Names the code that computes on `device`. Each path rounds in its own way."""
+    return "kernels" if has_kernel(torch.empty(0, device=device)) else device.type
+
+
 def trace_dtype(device: torch.device) -> torch.dtype:
     """Slow decays need float64, which Apple's GPUs lack."""
     return torch.float32 if device.type == "mps" else torch.float64

@@ -10,9 +10,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from regrow.ops import kernels
 from regrow.ops.backend import at_once, has_kernel, trace_dtype
-from regrow.ops.kernels import features
-from regrow.ops.kernels.simd import padded as padded_width
+from regrow.ops.kernels.padding import padded as padded_width
 from regrow.ops.traces import BLOCK, carry, fading_peak, outer_sum, scan, step_weights
 
 __all__ = ["Descent", "learn", "normalise", "pad", "padded_width", "respond", "teach"]
@@ -32,7 +32,9 @@ def respond(x: Tensor, incoming: Tensor) -> Tensor:
         return _centred(x @ incoming)
     padded = pad(incoming)
     h, ones = x.new_empty((*x.shape[:2], padded.shape[2])), torch.ones_like(padded[:, 0])
-    features.normalise(h, x, padded, 0.5 * ones, ones, 1.0, 0.0)  # With decay 1 the statistics stay as they are.
+    kernels.features.normalise(
+        h, x, padded, 0.5 * ones, ones, 1.0, 0.0
+    )  # With decay 1 the statistics stay as they are.
     return h[..., : incoming.shape[2]]
 
 
@@ -40,7 +42,7 @@ def teach(x: Tensor, incoming: Tensor, outgoing: Tensor) -> Tensor:
     """[S, N] sums of `outgoing` [S, d] * (sigmoid(`incoming` [S, d, inputs] . x) - 0.5)."""
     if has_kernel(x):
         out = x.new_empty(x.shape[:2])
-        features.teach(out, x, incoming, outgoing)
+        kernels.features.teach(out, x, incoming, outgoing)
         return out
     parts = x.split(at_once(outgoing.numel(), x.device), dim=1)
     return torch.cat([outgoing[:, None] @ _centred(incoming @ part.mT) for part in parts], dim=2)[:, 0]
@@ -54,7 +56,7 @@ def normalise(
     `x` is [S, N, inputs] and `incoming` [S, inputs, width].
     """
     if has_kernel(x):
-        features.normalise(z, x, incoming, mean, variance, decay, floor)
+        kernels.features.normalise(z, x, incoming, mean, variance, decay, floor)
         return
     steps = at_once(mean.numel(), x.device)
     for out, inputs in zip(z.split(steps, dim=1), x.split(steps, dim=1), strict=True):
@@ -96,7 +98,7 @@ class Descent:
 
     def _replay(self, path: Tensor, scales: Tensor, decay: float) -> Tensor:
         out = torch.empty_like(self.initial, dtype=torch.float64)
-        features.replay(out, path, self.z, self.errors, self.initial, scales, self.lr, self.shrink, decay)
+        kernels.features.replay(out, path, self.z, self.errors, self.initial, scales, self.lr, self.shrink, decay)
         return out
 
 
@@ -104,7 +106,7 @@ def learn(weights: Tensor, z: Tensor, y: Tensor, lr: float, l2: float) -> Descen
     """Steps `w <- w + lr * (error * z - l2 * w)` in place, where `error = y - w . z`."""
     descent = Descent(z, torch.empty_like(y), weights.clone(), lr, lr * l2)
     if has_kernel(z):
-        features.learn(descent.errors, z, y, weights, lr, descent.shrink)
+        kernels.features.learn(descent.errors, z, y, weights, lr, descent.shrink)
         return descent
     steps, whole = BLOCK * at_once(len(z) * BLOCK * max(BLOCK, z.shape[2]), z.device), z.shape[1] // BLOCK * BLOCK
     for start, stop in pairwise(sorted({*range(0, whole, steps), whole, z.shape[1]})):

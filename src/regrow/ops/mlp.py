@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from regrow.ops import kernels
 from regrow.ops.backend import at_once, has_kernel
-from regrow.ops.kernels import frozen, masks, training
-from regrow.ops.kernels.layout import Images, layout, pack
 
 Sizes = tuple[int, ...]
 
@@ -36,8 +35,8 @@ class Examples:
         return self.pixels.shape[1]
 
     @cached_property
-    def packed(self) -> Images:
-        return pack(self.pixels.numpy(), self.scale, self.background)
+    def packed(self) -> "kernels.layout.Images":
+        return kernels.layout.pack(self.pixels.numpy(), self.scale, self.background)
 
     @cached_property
     def _rows(self) -> Tensor:
@@ -89,7 +88,7 @@ def predict(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor) -> Ten
     """[S, N] outputs."""
     if has_kernel(weights):
         out = weights.new_empty(picks.shape)
-        frozen.predict(out, layout(sizes), weights, data.packed, picks.contiguous())
+        kernels.frozen.predict(out, kernels.layout.layout(sizes), weights, data.packed, picks.contiguous())
         return out
     layers = matrices(weights, shapes(sizes))
     parts = picks.split(at_once(len(weights) * max(sizes), weights.device), dim=1)
@@ -103,7 +102,9 @@ def predict_all(weights: Tensor, sizes: Sizes, data: Examples) -> Tensor:
 def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: int, lr: float) -> None:
     """Plain SGD on the mean squared error of consecutive batches, in place."""
     if has_kernel(weights):
-        training.train(layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr)
+        kernels.training.train(
+            kernels.layout.layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr
+        )
         return
     layers = matrices(weights, shapes(sizes))
     for part in picks.split(batch, dim=1):
@@ -117,7 +118,7 @@ def disconnected(mask: Tensor, sizes: Sizes) -> Tensor:
     """[S, W]: the weights in `mask` that lie on no path from an input to an output."""
     if has_kernel(mask):
         out = torch.empty_like(mask)
-        masks.disconnected(out.view(torch.uint8), mask.view(torch.uint8), np.array(sizes))
+        kernels.masks.disconnected(out.view(torch.uint8), mask.view(torch.uint8), np.array(sizes))
         return out
     layers = matrices(mask.clone(), shapes(sizes))
     for below, above in pairwise(layers):

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels import online
-from regrow.ops.kernels.simd import LANES, padded
+from regrow.ops.kernels.padding import padded
+from regrow.ops.kernels.simd import LANES
 
 
 class Activation(NamedTuple):

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from regrow.ops import kernels
 from regrow.ops.backend import has_kernel
-from regrow.ops.kernels import draws
 from regrow.ops.kernels.splitmix import below, bits, centred
 
 LARGEST_BOUND = 2**31 - 1
@@ -28,7 +28,7 @@ def uniform(keys: Tensor, start: int, count: int, limit: float = 1.0) -> Tensor:
     scale = limit * 2.0**-24
     if has_kernel(keys):
         out = keys.new_empty((len(keys), count), dtype=torch.float32)
-        draws.uniform(out, keys, start, scale)
+        kernels.draws.uniform(out, keys, start, scale)
         return out
     return centred(_bits(keys, start, count)).float() * scale
 
@@ -37,7 +37,7 @@ def integers(keys: Tensor, start: int, count: int, bound: int) -> Tensor:
     """[S, count] integers from 0 to bound-1, drawn with replacement."""
     if has_kernel(keys):
         out = keys.new_empty((len(keys), count))
-        draws.integers(out, keys, start, bound)
+        kernels.draws.integers(out, keys, start, bound)
         return out
     return below(_bits(keys, start, count), bound)
 
@@ -68,10 +68,18 @@ def subsets(keys: Tensor, start: int, rows: int, size: int, members: Tensor) -> 
     """[S, rows, size] int32 entries of `members` [S, M], without replacement within a row."""
     if has_kernel(keys):
         out = keys.new_empty((len(keys), rows, size), dtype=torch.int32)
-        draws.subsets(out, keys, start, members)
+        kernels.draws.subsets(out, keys, start, members)
         return out
     ranks = distinct(keys, start, rows, size, members.shape[1])
     return members.gather(1, ranks.flatten(1)).view_as(ranks).int()
+
+
+def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout, seeded by torch. On a CPU torch's own draws would take a quarter of a training step."""
+    if not (training and rate and has_kernel(values)):
+        return torch.nn.functional.dropout(values, rate, training)
+    kept = uniform(torch.randint(2**62, (1,)), 0, values.numel()).gt_(2 * rate - 1)
+    return values * kept.div_(1 - rate).view(values.shape).to(values.dtype)
 
 
 def at(keys: Tensor, positions: Tensor) -> Tensor:

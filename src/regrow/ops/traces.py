@@ -4,14 +4,19 @@ After the window, `u = decay^N * u + sum_t weight_t * value_t`. The functions na
 """
 
 import math
+from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from regrow.ops import kernels
 from regrow.ops.backend import has_kernel, trace_dtype
-from regrow.ops.kernels import traces
 
 BLOCK = 128
+
+Form = Literal["plain", "abs", "square"]
+FORMS: dict[Form, Callable[[Tensor], Tensor]] = {"plain": torch.positive, "abs": torch.abs, "square": torch.square}
 
 
 def step_weights(decay: float, steps: int, device: torch.device) -> Tensor:
@@ -58,7 +63,7 @@ def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
         return trace.mul_(decay).add_((1 - decay) * values[:, 0])[:, None].to(torch.float32, copy=True)
     if has_kernel(trace):
         path = torch.empty(values.shape, dtype=torch.float32, device=values.device)
-        traces.running(path, trace, values.contiguous(), decay)
+        kernels.traces.running(path, trace, values.contiguous(), decay)
         return path
     path = scan(trace, (1 - decay) * values.to(trace.dtype), decay)
     trace.copy_(path[:, -1])
@@ -70,13 +75,27 @@ def advance(trace: Tensor, window_sum: Tensor, decay: float, steps: int) -> None
     trace.mul_(decay**steps).add_(window_sum)
 
 
+def add_weighted(trace: Tensor, kept: float, form: Form, weights: Tensor, factors: Tensor, scale: float) -> None:
+    """`trace <- kept * trace + scale * form(weights) * factors`, in place, for matrices [outputs, inputs].
+
+    `factors` may have fewer rows, each of which then serves an equal group of the outputs.
+    """
+    if has_kernel(trace):
+        code = list(FORMS).index(form)
+        kernels.traces.add_weighted(trace, kept, code, weights.contiguous(), factors.contiguous(), scale)
+        return
+    groups = (len(factors), -1)
+    grouped = (trace if kept == 1 else trace.mul_(kept)).unflatten(0, groups)
+    grouped.addcmul_(FORMS[form](weights).unflatten(0, groups), factors[:, None], value=scale)
+
+
 def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -> None:
     """For each row r in turn, updates only the entries `chosen[:, r]` of `trace` with `values[:, r]`.
 
     `trace` is [S, W], `chosen` [S, R, m] with distinct entries in a row, and `values` [S, R].
     """
     if has_kernel(trace):
-        traces.update_chosen(trace, chosen, values.contiguous(), decay)
+        kernels.traces.update_chosen(trace, chosen, values.contiguous(), decay)
         return
     ordered, order = chosen.flatten(1).sort(dim=1, stable=True)
     entries, numbers = ordered.long(), torch.arange(trace.shape[1] + 1, dtype=ordered.dtype, device=trace.device)
@@ -101,7 +120,7 @@ def gram_sum(z: Tensor, size: int, decay: float) -> Tensor:
     """[S, size, size] sums of z_i * z_j. `z` is [S, N, width], padded by `features.padded_width`."""
     if has_kernel(z):
         out = z.new_empty((len(z), size, size), dtype=torch.float64)
-        traces.gram_sum(out, z, decay)
+        kernels.traces.gram_sum(out, z, decay)
         return out
     live = z[..., :size]
     return outer_sum(live, live * step_weights(decay, z.shape[1], z.device)[:, None]).to(trace_dtype(z.device))
@@ -111,7 +130,7 @@ def pair_sum(z: Tensor, pairs: Tensor, decay: float) -> Tensor:
     """[S, P] sums of z_i * z_j for the `pairs` [S, P, 2]."""
     if has_kernel(z):
         out = z.new_empty(pairs.shape[:2], dtype=torch.float64)
-        traces.pair_sum(out, z, pairs, decay)
+        kernels.traces.pair_sum(out, z, pairs, decay)
         return out
     first, second = (z.take_along_dim(side[:, None], dim=2) for side in pairs.unbind(2))
     return (step_weights(decay, z.shape[1], z.device) @ (first * second)).to(trace_dtype(z.device))

@@ -8,13 +8,16 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
 
-from regrow.data.windows import Windows
+from regrow.data.positions import Positions
+from regrow.engine.schedules import Periodic
 from regrow.errors import InputError, whole
-from regrow.memory import require_memory
 from regrow.ops.backend import trace_dtype
-from regrow.schedules import Periodic
+from regrow.streams.network import Stream
 from regrow.tasks.history import History
-from regrow.views import View
+from regrow.tasks.memory import require_memory
+
+_SHORT_WINDOWS, _BATCH_STEPS = 16, 1000
+"""A batch ends after this many windows or steps. Lightning's cost is then small, and a signal is still heard soon."""
 
 
 class Task(LightningModule):
@@ -55,19 +58,15 @@ class Task(LightningModule):
         self.history.load_state_dict(state["history"])
 
 
-class StreamTask(Task):
+class StreamTask(Task, Stream):
     """Runs all its seeds at once, a window of the stream at a time.
 
-    A window ends at the next row of metrics, at the next event of any Callback that has a `next_event`,
-    or after `window` steps. Rows fall every `log_every` steps, in phase with `log_start`.
+    A window ends at the next row of metrics, at the engine's next event, or after `window` steps. Rows fall every
+    `log_every` steps, in phase with `log_start`. A Lightning batch is a window, or several short ones.
     """
 
     tail = 1000
     """A row measures this many steps before it, or all since the last row if those are fewer."""
-
-    supplies_views = True
-    view: View
-    """The latest window."""
 
     def __init__(
         self, seeds: Sequence[int], steps: int, window: int, log_every: int, log_start: int | None = None
@@ -100,13 +99,22 @@ class StreamTask(Task):
         if trainer.precision != "32-true":
             raise InputError(f"{type(self).__name__} computes in float32. Use trainer.precision=32-true.")
 
-    def train_dataloader(self) -> Windows:
-        return Windows(lambda: self.position, self._next_stop, self.steps)
+    def train_dataloader(self) -> Positions:
+        return Positions(lambda: self.position, self.steps)
 
-    def transfer_batch_to_device(self, batch: range, device: torch.device, dataloader_idx: int) -> range:
+    def transfer_batch_to_device(self, batch: int, device: torch.device, dataloader_idx: int) -> int:
         return batch
 
-    def training_step(self, window: range) -> None:
+    def training_step(self, start: int) -> None:
+        for _ in range(_SHORT_WINDOWS):
+            self._take(range(self.position, self._next_stop()))
+            if self.engine:
+                self.engine.observe()
+                self.engine.act()
+            if self.position >= min(start + _BATCH_STEPS, self.steps):
+                return
+
+    def _take(self, window: range) -> None:
         row = min(self._rows.next_event(window.start), self.steps)
         tail_start = max(row - self.tail, self.history.steps[-1] if self.history.steps else 0)
         measured = range(min(max(tail_start, window.start), window.stop), window.stop)
@@ -125,7 +133,7 @@ class StreamTask(Task):
         super().set_extra_state(state)
         self._tail_sums = dict(state["tail_sums"])
 
-    def _next_stop(self, start: int) -> int:
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        events = (callback.next_event(start) for callback in callbacks if hasattr(callback, "next_event"))
-        return min(start + self.window, self._rows.next_event(start), *filter(None, events))
+    def _next_stop(self) -> int:
+        start = self.position
+        events = self.engine.next_events(start) if self.engine else ()
+        return min(start + self.window, self._rows.next_event(start), self.steps, *events)

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from regrow.data.files import fingerprint
 from regrow.errors import InputError, fraction, positive, whole, widths
-from regrow.memory import require_memory
 from regrow.models.perceptron import perceptron
 from regrow.models.running import evaluating
 from regrow.ops import random
 from regrow.tasks.base import Task
+from regrow.tasks.memory import require_memory
 
 
 class Classifier(Task):

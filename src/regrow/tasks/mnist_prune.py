@@ -9,9 +9,10 @@ from torch import Tensor
 from regrow.data.mnist import EvenOdd
 from regrow.errors import whole
 from regrow.ops import mlp, random
+from regrow.streams.frozen import FrozenNetworks
+from regrow.streams.network import FixedWeights
 from regrow.tasks.base import StreamTask
 from regrow.tasks.mnist_train import MnistTrain, Networks, evaluate
-from regrow.views.frozen import FrozenNetworks
 
 
 class MnistPrune(StreamTask):
@@ -62,16 +63,18 @@ class MnistPrune(StreamTask):
         )
         self._test = self.data.test.to(self.device)
 
-    def remove_weights(self, positions: Tensor) -> None:
-        self.mask.scatter_(1, positions, False)
-        self.weights.scatter_(1, positions, 0.0)
+    def parameter_count(self) -> int:
+        return self.weights.shape[1]
+
+    def prunable(self) -> FixedWeights:
+        return FixedWeights(self, self.mask, self.shapes)
 
     def advance(self, window: range, measured: range) -> dict[str, Tensor]:
         self.view = self._frozen.view(window.start, window.stop)
         if not measured:
             return {}
         data, picks = self._frozen.data, self._frozen.picks(measured.start, measured.stop)
-        errors = mlp.predict(self.weights, self.sizes, data, picks) - data.labels.take(picks)
+        errors = mlp.predict(self.weights, self.sizes, data, picks) - data.labels[picks]
         return {"squared": errors.square(), "absolute": errors.abs()}
 
     def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:

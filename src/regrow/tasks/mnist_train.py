@@ -10,10 +10,10 @@ from torch import Tensor
 
 from regrow.data.mnist import EvenOdd
 from regrow.errors import InputError, positive, whole, widths
-from regrow.memory import require_memory
 from regrow.ops import mlp, random
 from regrow.ops.backend import trace_dtype
 from regrow.tasks.base import StreamTask
+from regrow.tasks.memory import require_memory
 
 
 class Networks(Protocol):
@@ -66,6 +66,9 @@ class MnistTrain(StreamTask):
         """All that a seed's trained network depends on, but for the device."""
         settings = {"steps": self.steps, "lr": self.lr, "batch_size": self.batch_size, "sizes": list(self.sizes)}
         return settings | {"version": [self.version, self.data.version], "data": self.fingerprint}
+
+    def parameter_count(self) -> int:
+        return self.weights.shape[1]
 
     def on_fit_start(self) -> None:
         self._train, self._test = self.data.train.to(self.device), self.data.test.to(self.device)

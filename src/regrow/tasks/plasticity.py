@@ -1,6 +1,7 @@
 """The two loss-of-plasticity benchmarks (Dohare et al., 2024)."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from regrow.data.drifting import FlippingBits, PermutedImages
 from regrow.data.files import fingerprint
 from regrow.data.mnist import load_digits
 from regrow.errors import InputError, flag, one_of, positive, whole, widths
-from regrow.memory import require_memory
 from regrow.ops import random
 from regrow.ops.online import ACTIVATIONS, Perceptron
+from regrow.streams.online import OnlineUnits, OnlineView, kaiming
 from regrow.tasks.base import StreamTask
-from regrow.views.online import OnlineUnits, OnlineView, kaiming
+from regrow.tasks.memory import require_memory
 
 _HEALTH = ("dead_pct", "weight_size", "effective_rank")
 
@@ -60,11 +61,18 @@ class _Online(StreamTask):
             weights.copy_(
                 kaiming(keys, sizes[layer + 1], sizes[layer], activation if layer < len(sizes) - 2 else "linear")
             )
-        if hidden:
-            self.units = [OnlineUnits(self, self.seeds, sizes, layer, activation) for layer in range(len(hidden))]
+        self.units = [
+            OnlineUnits(self._latest_view, self.seeds, sizes, layer, activation) for layer in range(len(hidden))
+        ]
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
+
+    def parameter_count(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.network.sizes))
+
+    def _latest_view(self) -> OnlineView:
+        return self.view
 
     def on_fit_start(self) -> None:
         self._layers = self.network.layers(self.flat)

@@ -9,12 +9,13 @@ from torch import Tensor
 from regrow.data.teacher import CALIBRATION_EXAMPLES, Teacher, random_features
 from regrow.errors import flag, fraction, one_of, positive, whole
 from regrow.estimators import AllPairs
-from regrow.memory import require_memory
 from regrow.ops import features as ops
 from regrow.ops import random
+from regrow.streams.readout import ReadoutView
 from regrow.tasks.base import StreamTask
-from regrow.views.readout import ReadoutView
-from regrow.views.units import Consumer, Signals, State, Units
+from regrow.tasks.memory import require_memory
+from regrow.views.state import State
+from regrow.views.units import Consumer, Signals, Units
 
 _WINDOW_FLOATS = 2**22
 """Bounds a window's features for each seed, so that memory does not grow with wide layers."""
@@ -81,6 +82,9 @@ class Synthetic(StreamTask):
         first = self.units[0].draw(random.keys(self.seeds, "first features"), self.features)
         self.replace(torch.ones_like(self.born, dtype=torch.bool), first.flatten(0, 1))
 
+    def parameter_count(self) -> int:
+        return (self.inputs + 1) * self.features
+
     def on_fit_start(self) -> None:
         self._z = self.weights.new_empty(self.window * self.weights.numel())  # Fresh pages would cost a third more.
         if self._all_pairs:
@@ -124,6 +128,10 @@ class Synthetic(StreamTask):
 class _Features(Units):
     def __init__(self, task: Synthetic) -> None:
         self.task, self.name, self.count, self.seeds = task, "the learner", task.features, task.seeds
+
+    @property
+    def view(self) -> ReadoutView:
+        return self.task.view
 
     def outgoing(self, flat: Tensor) -> list[Tensor]:
         return [flat[..., None]]

@@ -1,14 +1,16 @@
 """What generate and test may know about, and do to, a layer of hidden units."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from regrow.ops import features, traces
-
-State = dict[str, Tensor]
+from regrow.views.state import State
+from regrow.views.view import View
 
 _VARIANCE_FLOOR = 1e-8
 
@@ -19,6 +21,16 @@ class Signals:
     def __init__(self, values: Tensor, padded: Tensor | None = None) -> None:
         self.values, self._padded = values, padded
         self._grams: dict[float, Tensor] = {}
+
+    @cached_property
+    def means(self) -> Tensor:
+        """[S, steps, d]."""
+        return step_means(self.values)
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        """[S, steps, d] means of the absolute values."""
+        return step_means(self.values.abs())
 
     def gram_sum(self, decay: float) -> Tensor:
         """[S, d, d]: the window's part of a trace of z_i * z_j. All who ask share one result."""
@@ -58,6 +70,13 @@ class Units(ABC):
     name: str
     count: int
     seeds: tuple[int, ...]
+    changeable = True
+    """Whether a method may replace them now."""
+
+    @property
+    @abstractmethod
+    def view(self) -> View:
+        """The latest window, with the layers that read the units among its own."""
 
     @abstractmethod
     def outgoing(self, flat: Tensor) -> list[Tensor]:
@@ -81,6 +100,23 @@ class Units(ABC):
     @abstractmethod
     def replace(self, chosen: Tensor, incoming: Tensor) -> None:
         """Makes the units new, with no outgoing weights. `incoming` has a row for each, in the mask's order."""
+
+    @property
+    def draw_name(self) -> str:
+        """Names them in the purposes of random draws."""
+        return self.name
+
+    def activity(self) -> Tensor | None:
+        """[S, steps, d] mean sizes of the activations. None if the window did not show them."""
+        return self.activations().sizes
+
+    def outgoing_sizes(self) -> Tensor:
+        """The second of `weight_sizes`."""
+        return self.weight_sizes()[1]
+
+    def averages(self) -> Sequence["Units"]:
+        """The same units in each running average of the network, to which every change must be made too."""
+        return ()
 
     def agree(self, chosen: Tensor, incoming: Tensor) -> tuple[Tensor, Tensor]:
         """Where several processes hold the layer, the first one's choice."""
@@ -108,7 +144,7 @@ class Units(ABC):
 
     def running_mean(self, statistics: State, decay: float) -> tuple[Tensor, Tensor]:
         """Moves on the traces "mass" and "mean" [S, d]. Returns the mass and the corrected mean after each step."""
-        means = step_means(self.activations().values)
+        means = self.activations().means
         mass = traces.running(statistics["mass"], torch.ones_like(means), decay)
         return mass, traces.running(statistics["mean"], means, decay) / mass
 

@@ -1,4 +1,4 @@
-"""Kernels that trace a frozen network over a window: see `views.frozen` for their definitions."""
+"""Kernels that trace a frozen network over a window: `ops.frozen` says what each one sums."""
 
 import numpy as np
 
@@ -135,7 +135,7 @@ def gradient_sum(
 
 
 @helper
-def _second_order_sum(
+def _quadratic_sum(
     out: Array, layout: Layout, weights: Array, data: Images, picks: Array, targets: Array, decay: float, c: float
 ) -> None:
     (plan, wiring), net, example_weights = layout, tiles.network(layout, weights, data), span_weights(decay)
@@ -162,10 +162,10 @@ def _second_order_sum(
 
 
 @kernel
-def second_order_sum(
+def quadratic_sum(
     out: Array, layout: Layout, weights: Array, data: Images, picks: Array, targets: Array, decay: float, c: float
 ) -> None:
     """`targets` has a row for each seed, or one for all."""
     for seed in prange(len(weights)):
         own = targets[np.int64(seed) % len(targets)]
-        _second_order_sum(out[seed], layout, weights[seed], data, picks[seed], own, decay, c)
+        _quadratic_sum(out[seed], layout, weights[seed], data, picks[seed], own, decay, c)

@@ -11,7 +11,8 @@ import numpy as np
 
 from regrow.ops.kernels.blocks import ROWS
 from regrow.ops.kernels.compiler import Array
-from regrow.ops.kernels.simd import LANES, padded
+from regrow.ops.kernels.padding import padded
+from regrow.ops.kernels.simd import LANES
 
 SIZE, WIDTH, UNITS_AT, WEIGHTS_AT = range(4)
 LAYER, TARGET, SOURCE, SLOT = range(4)

@@ -224,8 +224,3 @@ def zeros(count: int) -> Array:
     memory = np.zeros(count + 16, np.float32)
     skip = (16 - (np.int64(memory.ctypes.data) // 4) % 16) % 16
     return memory[skip : skip + count]
-
-
-def padded(count: int, multiple: int = 32) -> int:
-    """The default suits every processor's Vector, so that checkpoints move between machines."""
-    return -(-count // multiple) * multiple

@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import fit
 from lightning import Callback
-from models import SHAPES, Plain, batches, convnet, mlp, seeded, transformer
+from models import SHAPES, Plain, Watched, batches, convnet, mlp, seeded, transformer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -26,7 +26,7 @@ def newest(replacer, name):
 
 
 def test_a_new_channel_starts_afresh_and_nothing_else_changes():
-    model, before = Plain(convnet(), torch.optim.Adam), {}
+    model, before = Watched(convnet(), torch.optim.Adam), {}
 
     def snapshot(trainer):
         state = trainer.optimizers[0].state
@@ -38,8 +38,8 @@ def test_a_new_channel_starts_afresh_and_nothing_else_changes():
         return copy.deepcopy(model.network.state_dict() | moments)
 
     class Before(Callback):
-        def on_train_batch_end(self, trainer, *_):
-            before.update(snapshot(trainer))
+        def setup(self, trainer, *_, **__):
+            model.after_update = lambda: before.update(snapshot(trainer))
 
     replacer = GenerateAndTest(Magnitude(), every=4, layers="network.0")
     after = snapshot(fit(model, Before(), replacer, data=batches((2, 6, 6)), max_epochs=1))
@@ -55,17 +55,19 @@ def test_a_new_channel_starts_afresh_and_nothing_else_changes():
 
 
 @pytest.mark.parametrize("criterion", [Activation(0.99), Contribution(0.99)], ids=type)
-def test_units_of_different_ages_and_equal_usefulness_score_equally(criterion):
+def test_units_of_different_ages_and_equal_usefulness_score_equally(monkeypatch, criterion):
     network = nn.Sequential(nn.Linear(6, 5), nn.Sigmoid(), nn.Linear(5, 3))
 
     class Equalise(Callback):
         def on_train_batch_start(self, *_):
             (nn.init.ones_(network[0].weight), nn.init.zeros_(network[0].bias), nn.init.ones_(network[2].weight))
 
-    replacer = GenerateAndTest(criterion, every=7)
-    fit(Plain(network, lr=0), Equalise(), replacer, data=batches(count=8), max_epochs=10)
-    utility = replacer._judge(replacer.host.units[0], 1, replacer.host.view)[0][0]
-    assert replacer.state["born"]["network.0"].unique().tolist() == [0, 7]
+    replacer, scores = GenerateAndTest(criterion, every=7), []
+    score = replacer.criterion.utility
+    monkeypatch.setattr(replacer.criterion, "utility", lambda *given: scores.append(score(*given)) or scores[-1])
+    fit(Plain(network, lr=0), Equalise(), replacer, data=batches(count=8), max_epochs=14)
+    utility = scores[1][0]
+    assert replacer.history.step.tolist() == [7, 14]
     torch.testing.assert_close(utility, utility.mean().expand(5), rtol=1e-4, atol=0)
 
 

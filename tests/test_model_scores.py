@@ -4,15 +4,18 @@ import copy
 
 import pytest
 import torch
-from helpers import fit
+from helpers import fit, small_prune_task
 from lightning.pytorch.plugins.precision import MixedPrecision
 from models import SHAPES, Plain, batches, convnet, mlp, same_state, seeded, transformer
 from torch import nn
 
+import regrow
 from regrow.callbacks import WeightPruner
-from regrow.criteria import Activation, Dropout, Gradient, Ideal, Magnitude, Signed, Traced
+from regrow.criteria import Activation, Dropout, Formula, Gradient, Ideal, Magnitude, Signed, Traced
 from regrow.errors import InputError
+from regrow.ops import mlp as fixed
 from regrow.ops import random
+from regrow.views import Term
 
 
 class Twice(nn.Module):
@@ -96,7 +99,8 @@ def expected_step(kind, network, x, y, step, trace):
         z = w.abs() * mean_inputs(network, x)
     else:
         g = w * example_gradients(network, x, y)
-        z = g.abs().mean(0) if kind is Gradient else (1.5 * g.square() - g).mean(0)
+        pulls = (network(x).softmax(1) - nn.functional.one_hot(y, 3)).norm(dim=1, keepdim=True).detach()
+        z = g.abs().mean(0) if kind is Gradient else (3 * (g / pulls).square() - g).mean(0)
     return 0.9 * trace + 0.1 * z
 
 
@@ -198,7 +202,9 @@ def test_a_frozen_layer_has_no_gradient_score():
     network = mlp()
     network[0].requires_grad_(False)
     with pytest.raises(InputError, match=r"No gradient reaches network\.0\.weight"):
-        trace_of(Gradient(), network, batches())
+        trace_of(Gradient(), network, batches(), "network.0")
+    assert trace_of(Activation(), network, batches(), "network.0").all()
+    assert trace_of(Dropout(0.5), network, batches(), "network.0").any()
 
 
 def test_a_criterion_in_plain_torch_runs_on_a_users_model():
@@ -212,3 +218,55 @@ def test_a_criterion_in_plain_torch_runs_on_a_users_model():
             return view.join(layer_sum) * view.weights.abs()
 
     torch.testing.assert_close(trace_of(Own(), mlp(), batches()), trace_of(Gradient(), mlp(), batches()))
+
+
+TERMS = [
+    Term(q, form, 0.7) for q in ("contribution", "loss_change", "output_change") for form in ("plain", "abs", "square")
+]
+
+
+class Given(Formula):
+    def __init__(self, *terms):
+        super().__init__(0.9)
+        self.terms = terms
+
+
+@pytest.mark.parametrize("criterion", [Signed(0.9), Gradient(0.9), Activation(0.9), *map(Given, TERMS)])
+@pytest.mark.parametrize("whole", [True, False], ids=["one module", "layer by layer"])
+def test_a_formula_is_the_same_on_a_streaming_task_and_on_a_users_copy_of_it(path, criterion, whole):
+    task = small_prune_task([0], 6, [5, 4], steps=30)
+    fit(task, streamed := WeightPruner(criterion, every=100))
+    layers = [nn.Linear(*shape[::-1], bias=False) for shape in task.shapes]
+    for layer, weights in zip(layers, fixed.matrices(task.weights[0], task.shapes), strict=True):
+        layer.weight.data.copy_(weights)
+    network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), nn.Sequential(layers[2], nn.Sigmoid()))
+    optimizer, data = torch.optim.SGD(network.parameters(), 0), task.data.train
+    with regrow.attach(network, optimizer, attached := WeightPruner(criterion, every=100)):
+        for pick in random.integers(random.keys([0], "stream"), 0, 30, len(data))[0]:
+            optimizer.zero_grad()
+            x = data[pick[None]]
+            f = network(x) if whole else network[4](layers[1](layers[0](x).relu()).relu())
+            (f - data.labels[pick]).square().sum().backward()
+            optimizer.step()
+    ours, theirs = (pruner.state["criterion"]["trace"].float() for pruner in (attached, streamed))
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5 * theirs.abs().max())
+
+
+def test_signed_finds_the_outputs_of_a_network_that_returns_only_its_loss():
+    class WithLoss(Plain):
+        def forward(self, x, y):
+            return nn.functional.cross_entropy(self.network(x), y)
+
+        def training_step(self, batch):
+            return self(*batch)
+
+    fit(WithLoss(mlp()), pruner := WeightPruner(Signed(0.9), every=100), data=batches(), max_epochs=1)
+    torch.testing.assert_close(pruner.state["criterion"]["trace"], trace_of(Signed(0.9), mlp(), batches()))
+
+
+def test_a_subclass_of_a_built_in_criterion_may_read_more_than_its_parent():
+    class Louder(Activation):
+        def window_sum(self, view):
+            return 2 * view.trace_sum(self.decay, Term("loss_change", "abs"))
+
+    torch.testing.assert_close(trace_of(Louder(), mlp(), batches()), 2 * trace_of(Gradient(), mlp(), batches()))

@@ -1,6 +1,7 @@
 """The view of a perceptron from `ops.online`, and its hidden units."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from regrow.ops import ablation, mlp, random, traces
 from regrow.ops.online import Perceptron, Record
-from regrow.views.base import View
-from regrow.views.units import Consumer, Signals, State, Units
+from regrow.views import View
+from regrow.views.state import State
+from regrow.views.units import Consumer, Signals, Units
 
 _GAINS = {"relu": math.sqrt(2), "tanh": 5 / 3, "sigmoid": 1.0, "linear": 1.0}
 
@@ -80,17 +82,22 @@ class OnlineView(View):
 
 
 class OnlineUnits(Units):
-    """`host.view` is the latest window."""
+    """`latest()` gives the latest window."""
 
     def __init__(
-        self, host: object, seeds: tuple[int, ...], sizes: tuple[int, ...], layer: int, activation: str
+        self,
+        latest: Callable[[], OnlineView],
+        seeds: tuple[int, ...],
+        sizes: tuple[int, ...],
+        layer: int,
+        activation: str,
     ) -> None:
-        self.host, self.seeds, self.layer, self.activation = host, seeds, layer, activation
+        self._latest, self.seeds, self.layer, self.activation = latest, seeds, layer, activation
         self.name, (self.fan_in, self.count, self.fan_out) = f"hidden layer {layer + 1}", sizes[layer : layer + 3]
 
     @property
     def view(self) -> OnlineView:
-        return self.host.view  # type: ignore[attr-defined]
+        return self._latest()
 
     def outgoing(self, flat: Tensor) -> list[Tensor]:
         return [self.view.split(flat)[self.layer].mT]
@@ -103,8 +110,10 @@ class OnlineUnits(Units):
         return self.view.signals(self.layer)
 
     def weight_sizes(self) -> tuple[Tensor, Tensor]:
-        record = self.view.record
-        return record.incoming[self.layer] / self.fan_in, record.outgoing[self.layer] / self.fan_out
+        return self.view.record.incoming[self.layer] / self.fan_in, self.outgoing_sizes()
+
+    def outgoing_sizes(self) -> Tensor:
+        return self.view.record.outgoing[self.layer] / self.fan_out
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
         return kaiming(keys, count, self.fan_in, self.activation)

@@ -10,7 +10,7 @@ from helpers import QUIET, fit
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.strategies import ModelParallelStrategy
-from models import SHAPES, Plain, batches, convnet, mlp, same_state, transformer
+from models import SHAPES, Plain, Watched, batches, convnet, mlp, same_state, transformer
 from torch import nn
 
 from regrow.callbacks import BCAP, Decorrelator, GenerateAndTest, WeightPruner
@@ -71,7 +71,7 @@ def test_pruned_weights_and_their_moments_stay_zero(make, optimizer, settings):
             )
 
     fit(model, pruner, AfterEachStep(check), data=batches(SHAPES[make]), max_epochs=5)
-    assert zeros(pruner) == round(0.6 * pruner.host.mask.numel())
+    assert zeros(pruner) == round(0.6 * sum(mask.numel() for mask in pruner.masks.values()))
     assert make is not transformer or not pruner.masks["network.0.self_attn.in_proj_weight"].all()
 
 
@@ -113,19 +113,17 @@ def test_a_tied_weight_has_one_mask_and_counts_once():
 
 
 def test_rigl_grows_where_the_gradient_is_largest_and_changes_nothing_else():
-    model, data = Plain(mlp(nn.Tanh), torch.optim.Adam), batches()
+    model, data = Watched(mlp(nn.Tanh), torch.optim.Adam), batches()
     pruner = WeightPruner(Magnitude(), every=2, amount=1000, sparsity=0.5, growth=GradientGrowth(0.2), layers="*.3")
     weight, seen = model.network[3].weight, {}
 
-    class Before(Callback):
-        def on_before_optimizer_step(self, *_):
-            seen["gradient"] = weight.grad.abs()
+    def note():
+        seen["mask"], seen["weight"] = pruner.masks["network.3.weight"], weight.detach().clone()
+        seen["moment"] = model.trainer.optimizers[0].state[weight]["exp_avg"].clone()
 
-        def on_train_batch_end(self, trainer, *_):
-            seen["mask"], seen["weight"] = pruner.host.mask.view(10, 10).clone(), weight.detach().clone()
-            seen["moment"] = trainer.optimizers[0].state[weight]["exp_avg"].clone()
-
-    trainer = fit(model, Before(), pruner, data=data, max_epochs=1)
+    model.after_update = note
+    weight.register_hook(lambda gradient: seen.update(gradient=gradient.abs()))
+    trainer = fit(model, pruner, data=data, max_epochs=1)
     mask = pruner.masks["network.3.weight"]
     grown, kept = mask & ~seen["mask"], mask & seen["mask"]
     assert (mask.sum(), grown.sum()) == (50, 10)
@@ -184,14 +182,16 @@ def test_a_compiled_model_is_treated_as_an_eager_one(name, whole):
     torch.testing.assert_close(network.state_dict(), eager.network.state_dict())
 
 
-def test_ddp_ranks_agree_and_resume(tmp_path):
+def test_ddp_ranks_agree_resume_and_equal_a_plain_loop(tmp_path):
     script = Path(__file__).with_name("ddp_script.py")
     subprocess.run([sys.executable, script, tmp_path], check=True, timeout=300)
     results = [torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2)]
-    assert len(results[0]) == 2 * len(METHODS)
+    assert len(results[0]) == 4 * len(METHODS) - 2
     torch.testing.assert_close(*results, rtol=0, atol=0)
     for name in METHODS:
         torch.testing.assert_close(results[0][f"{name} resumed"], results[0][name], rtol=0, atol=0)
+    for name in METHODS.keys() - {"bcap"}:
+        torch.testing.assert_close(results[0][f"{name} attached"], results[0][f"{name} accumulated"], rtol=0, atol=0)
 
 
 def test_what_cannot_work_is_refused_before_training():

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from regrow.errors import InputError
 from regrow.ops import mlp, selection, traces
 from regrow.ops.backend import at_once, trace_dtype
+from regrow.views.terms import Term
 
 
 class View(ABC):
@@ -86,26 +87,21 @@ class View(ABC):
         """[S, W]: remaining weights on no path from input to output, where the wiring is known."""
         return None
 
-    def activation_sum(self, decay: float) -> Tensor:
-        """[S, W]: the window's part of a trace of |w * x|."""
-        weights = self.example_weights(decay)[None, :, None]
-        return self.join(lambda layer: self._weighted(layer, weights, torch.abs))
+    def gradient(self) -> Tensor:
+        """[S, W]: the gradient of the batch's loss, at pruned weights too. Only a torch model's view has it."""
+        raise NotImplementedError
 
-    def gradient_sum(self, decay: float) -> Tensor:
-        """[S, W]: the window's part of a trace of |w * dL/dw|, example by example."""
-        weights = self.example_weights(decay)[:, None]
-        return self.join(lambda layer: self._weighted(layer, weights * self.output_gradients(layer).abs(), torch.abs))
+    def against_unpruned(self) -> "View":
+        """The same window, with the squared distance from the unpruned network's outputs as its loss."""
+        raise InputError("This task has no unpruned network to compare with. Use pruner.labels=true.")
 
-    def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
-        """[S, W]: the window's part of a trace of 2 * (f - y) * s + curvature * s^2, where s = -w * df/dw.
+    def trace_sum(self, decay: float, *terms: Term) -> Tensor:
+        """[S, W]: the window's part of a trace of the terms' total."""
+        return self.join(lambda layer: reduce(torch.add, (self._term_sum(layer, decay, term) for term in terms)))
 
-        Without `labels`, y is the unpruned network's output. For any loss L, this default takes
-        g = -w * dL/dw and sums g + curvature * g^2 / 2, so that the squared gradient stands in for the curvature.
-        """
-        if not labels:
-            raise InputError("This task has no unpruned network to compare with. Use pruner.labels=true.")
-        weights = self.example_weights(decay)[:, None]
-        return self._second_order(weights, 0.5 * curvature * weights, self.output_gradients)
+    def advance(self, trace: Tensor, decay: float, *terms: Term) -> None:
+        """Moves `trace` [S, W], a trace of the terms' total, over the window."""
+        traces.advance(trace, self.trace_sum(decay, *terms), decay, self.steps)
 
     def ablation_sum(self, decay: float) -> Tensor:
         """[S, W]: the window's part of a trace of the output's change when one weight alone is dropped."""
@@ -115,17 +111,20 @@ class View(ABC):
             sums.append(weights @ self.output_change(part[:, None, :, None].expand(-1, self.steps, -1, 1)))
         return torch.zeros_like(self.mask, dtype=weights.dtype).scatter_(1, self.remaining, torch.cat(sums, dim=1))
 
-    def _second_order(self, linear: Tensor, square: Tensor, slopes: Callable[[int], Tensor]) -> Tensor:
-        """Sum over the examples of linear * s + square * s^2, where s = -w[i, j] * slopes[i] * x[j]."""
-        return self.join(
-            lambda layer: (
-                self._weighted(layer, -linear * slopes(layer), torch.positive)
-                + self._weighted(layer, square * slopes(layer).square(), torch.square)
-            )
-        )
+    def _output_slopes(self, layer: int) -> Tensor:
+        """[S, N, outputs]: as `output_gradients`, but of the network's outputs along the direction of dL/df.
 
-    def _weighted(self, layer: int, factors: Tensor, form: Callable[[Tensor], Tensor]) -> Tensor:
-        """Sum over the examples of factors[i] * form(w[i, j]) * form(x[j])."""
+        The layers are taken to be a chain, whose last one gives the outputs.
+        """
+        lengths = self.output_gradients(len(self.shapes) - 1).norm(dim=2, keepdim=True)
+        return (self.output_gradients(layer) / lengths).where(lengths > 0, 0)
+
+    def _term_sum(self, layer: int, decay: float, term: Term) -> Tensor:
+        """Every quantity is a product w[i, j] * slope[i] * x[j], and every form can be taken factor by factor."""
+        form, factors = traces.FORMS[term.form], term.coefficient * self.example_weights(decay)[None, :, None]
+        if term.quantity != "contribution":
+            slopes = self.output_gradients if term.quantity == "loss_change" else self._output_slopes
+            factors = factors * form(-slopes(layer))
         inputs, weights = form(self.inputs(layer)), form(self.layer_weights(layer))
         if weights.shape[1] == 1:
             return weights[:, 0] * traces.outer_sum(factors, inputs)

@@ -1,13 +1,14 @@
 """The view of a linear readout that learns from normalised features."""
 
-from functools import cached_property
+import copy
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
 from regrow.ops import traces
 from regrow.ops.features import Descent
-from regrow.views.base import View
+from regrow.views import Term, View
 from regrow.views.units import Signals
 
 
@@ -18,6 +19,7 @@ class ReadoutView(View):
         self.seeds, self.start, self.stop = seeds, start, start + descent.errors.shape[1]
         self.descent, self._weights, self._size = descent, weights, weights.shape[1]
         self.shapes = [(1, self._size)]
+        self._errors = descent.errors
         self.signals = Signals(descent.z[:, :, None, : self._size], descent.z)
 
     @property
@@ -32,7 +34,7 @@ class ReadoutView(View):
         return self.descent.z[..., : self._size]
 
     def output_gradients(self, layer: int) -> Tensor:
-        return -2 * self.descent.errors[..., None]
+        return -2 * self._errors[..., None]
 
     def layer_weights(self, layer: int) -> Tensor:
         return self._path[:, :, None]
@@ -42,21 +44,35 @@ class ReadoutView(View):
         weights, inputs = (part[:, steps].gather(2, dropped.flatten(2).long()) for part in (self._path, self.inputs(0)))
         return (weights * inputs).view(dropped.shape).sum(dim=3).abs()
 
-    def activation_sum(self, decay: float) -> Tensor:
-        return self.descent.contribution_sum(torch.ones_like(self.descent.errors), decay)[:, : self._size]
-
-    def gradient_sum(self, decay: float) -> Tensor:
-        return self.descent.contribution_sum(2 * self.descent.errors.abs(), decay)[:, : self._size]
-
-    def second_order_sum(self, decay: float, curvature: float, labels: bool) -> Tensor:
+    def against_unpruned(self) -> View:
         """A readout that learns is its own unpruned network."""
-        s = -self._path * self.inputs(0)
-        z = curvature * s.square() - (2 * self.descent.errors[..., None] * s if labels else 0)
-        traces.running(total := traces.zeros(*self.mask.shape, device=self.device), z, decay)
+        view = copy.copy(self)
+        view._errors = torch.zeros_like(self._errors)
+        return view
+
+    def trace_sum(self, decay: float, *terms: Term) -> Tensor:
+        match terms:
+            case [Term("contribution", "abs", 1)]:
+                return self.descent.contribution_sum(torch.ones_like(self._errors), decay)[:, : self._size]
+            case [Term("loss_change", "abs", 1)]:
+                return self.descent.contribution_sum(2 * self._errors.abs(), decay)[:, : self._size]
+        contributions = self._path * self.inputs(0)
+        values = reduce(torch.Tensor.add_, (self._values(term, contributions) for term in terms))
+        traces.running(total := traces.zeros(*self.mask.shape, device=self.device), values, decay)
         return total
 
     def ablation_sum(self, decay: float) -> Tensor:
-        return self.activation_sum(decay)  # The readout is linear.
+        return self.trace_sum(decay, Term("contribution", "abs"))  # The readout is linear.
+
+    def _values(self, term: Term, contributions: Tensor) -> Tensor:
+        """[S, N, W] at each step. With one output, every quantity is the contribution times a number."""
+        errors = self._errors[..., None]
+        if term.quantity == "loss_change":
+            contributions = 2 * errors * contributions
+        elif term.quantity == "output_change" and term.form == "plain":
+            contributions = contributions.where(errors > 0, -contributions)
+        values = traces.FORMS[term.form](contributions)
+        return values if term.coefficient == 1 and term.quantity == "loss_change" else term.coefficient * values
 
     @cached_property
     def _path(self) -> Tensor:

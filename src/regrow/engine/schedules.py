@@ -42,11 +42,16 @@ class Sparsity(Periodic):
         if self.end and (self.target is None or self.amount != 1):
             raise InputError("A cubic schedule, which `end` asks for, takes `sparsity` and no `amount`.")
 
-    def removed(self, step: int, total: int) -> int:
-        most = total if self.target is None else round(self.target * total)
+    def most(self, total: int) -> int:
+        return total if self.target is None else round(self.target * total)
+
+    def removed(self, step: int, total: int, gone: int, own: int) -> int:
+        """Of `total` weights, `gone` are pruned so far, `own` of them by this schedule. It carries on from the rest."""
+        most, others = self.most(total), gone - own
         if self.end:
-            return round(most * (1 - (1 - min(1, self.count(step) / self.count(self.end))) ** 3))
-        return min(most, self.amount * self.count(step))
+            others, left = max(0, others), 1 - min(1, self.count(step) / self.count(self.end))
+            return others + round((most - others) * (1 - left**3)) if others < most else most
+        return min(most, others + self.amount * self.count(step))
 
 
 class Rate:

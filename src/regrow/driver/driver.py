@@ -1,0 +1,238 @@
+"""Turns a training loop's passes and updates into the engine's steps."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.distributed import ProcessGroup
+from torch.optim import Optimizer
+
+from regrow.driver.network import ModelNetwork
+from regrow.driver.parts import ModelPart
+from regrow.driver.recorder import Pass, Probe
+from regrow.driver.rounds import Round, Taken, is_finite, max_count, rounds, take
+from regrow.driver.steps import Steps
+from regrow.engine import Engine, Method
+from regrow.engine.trials import Trials
+from regrow.errors import InputError, SettingWarning
+from regrow.models.layers import parameters_of
+from regrow.models.running import swapped
+from regrow.views import Needs
+
+_LONG_WAIT = 100
+
+
+class Driver:
+    """The methods observe a step just before its last update, on the weights that its examples met, and act just after.
+
+    So no event falls between a forward pass and its backward. With several optimizers, each one's latest update counts.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizers: Sequence[Optimizer],
+        methods: Sequence[Method],
+        saved: Mapping[str, Any] | None = None,
+        averages: nn.Module | Sequence[nn.Module] = (),
+        ranks: ProcessGroup | None = None,
+        monitored: bool = True,
+    ) -> None:
+        self.network = network = ModelNetwork(model, optimizers, averages, ranks, self._spill)
+        self.engine = Engine(network, methods, saved, monitored)
+        self._parts = [cast(ModelPart, method.part) for method in methods]
+        for part in self._parts:
+            part.start()
+        for method in methods:
+            method.prepare(begin=False)
+        self._touched = {id(parameter): parameter for part in self._parts for parameter in part.touched}
+        self._left_frozen = {
+            id(parameter): name
+            for name, parameter in network.parameters.items()
+            if parameter.dim() > 1
+            and id(parameter) not in self._touched
+            and any(part.choice.layers is None and not part.trained(parameter) for part in self._parts)
+        }
+        self._needs: list[Needs] = []
+        self._steps_ended = 0
+        self._forget_step()
+        self._listen()
+        self.steps = self._hook(optimizers)
+
+    def _forget_step(self) -> None:
+        self._taken: dict[Optimizer, Taken] = {}
+        self._met: dict[Optimizer, list[tuple[Tensor, Tensor]]] = {}
+        self._trials: list[Trials] | None = None
+        self._spilled = 0
+
+    def follow(self, optimizers: Sequence[Optimizer]) -> None:
+        """For a loop that has made new optimizers."""
+        if list(optimizers) != list(self.network.optimizers):
+            self.steps.detach()
+            self.network.optimizers, self.steps = list(optimizers), self._hook(optimizers)
+
+    def before_update(self, optimizer: Optimizer, loss_scale: float, ends_step: bool) -> None:
+        parameters, network = parameters_of(optimizer), self.network
+        network.masks.mask_assigned_gradients(parameters)
+        self._note_learning(parameters)
+        if optimizer not in self.steps.awaited:
+            return
+        self._taken[optimizer] = take(self._probes_of(optimizer, parameters), loss_scale)
+        if ends_step:
+            self._observe()
+        elif self._observing:
+            self._met[optimizer] = [(parameter, parameter.detach().clone()) for parameter in parameters]
+
+    def after_update(self, optimizer: Optimizer, ends_step: bool) -> None:
+        parameters, recorder = parameters_of(optimizer), self.network.recorder
+        self.network.masks.apply(parameters)
+        for key in recorder.probes.keys() & map(id, parameters):  # What a line search or an overflow has left.
+            recorder.probes[key].clear()
+        if not ends_step:
+            return
+        self._require_same_parameters()
+        with self._outside_training():
+            self.engine.act()
+        for part in self._parts:
+            part.steps_taken += 1
+        self._steps_ended += 1
+        self._show({})
+        self._listen()
+
+    def finish(self) -> None:
+        """Says what the run has left undone."""
+        self.network.masks.apply()
+        waited = self.steps.updates
+        if waited > (_LONG_WAIT if self._steps_ended else 0):
+            missing = ", ".join(type(optimizer).__name__ for optimizer in self.steps.missing())
+            _warn(f"The last {waited:,} updates made no step, since each optimizer must step, and {missing} did not.")
+        idle = [
+            weight.layer_name
+            for part in self._parts
+            for weight in part.weights
+            if weight.parameter.requires_grad and not part.may_change([weight.parameter])
+        ]
+        if idle:
+            _warn(f"No gradient reached {', '.join(dict.fromkeys(idle))}, which the Callbacks therefore left alone.")
+        self.engine.warn_of_shortfalls()
+
+    def detach(self) -> None:
+        self.engine.disconnect()
+        for hooks in self.steps, self.network.recorder, self.network.masks:
+            hooks.detach()
+        self._forget_step()
+
+    def _hook(self, optimizers: Sequence[Optimizer]) -> Steps:
+        if len(optimizers) > 1:  # Another optimizer may move the network between a pass and its replay.
+            self.network.recorder.replays_exactly = False
+        trained = {id(p) for part in self._parts for p in part.touched if part.trained(p)}
+        return Steps(optimizers, trained, self)
+
+    def _listen(self) -> None:
+        needs = [method.needs(method.part.position + 1) for method in self.engine.methods]
+        if needs != self._needs:
+            wanted: dict[int, Any] = {}
+            for part, own in zip(self._parts, needs, strict=True):
+                for weight in part.recorded:
+                    _, others, frozen = wanted.get(id(weight.parameter), (weight, Needs.NOTHING, False))
+                    wanted[id(weight.parameter)] = weight, own | others, frozen or not part.trained(weight.parameter)
+            self.network.recorder.ask(wanted)
+            self._needs = needs
+
+    @property
+    def _observing(self) -> bool:
+        return any(self._needs) or any(method.reductions for method in self.engine.methods)
+
+    def _probes_of(self, optimizer: Optimizer, parameters: Iterable[Tensor]) -> list[Probe]:
+        """Those whose gradient it is about to use, and those of the weights that no optimizer trains."""
+        probes, trained = self.network.recorder.probes, set().union(*self.steps.awaited.values())
+        used = {id(parameter) for parameter in parameters if parameter.grad is not None}
+        return [probe for key, probe in probes.items() if key in used or key not in trained]
+
+    def _note_learning(self, parameters: Iterable[Tensor]) -> None:
+        learning = self.network.learning
+        for parameter in parameters:
+            key, has_gradient = id(parameter), parameter.grad is not None
+            if key in self._touched:
+                learning[key] = parameter.requires_grad and (has_gradient or learning.get(key, False))
+            elif has_gradient and parameter.requires_grad and (name := self._left_frozen.pop(key, None)):
+                _warn(f"{name} was frozen when the Callbacks began, and is left alone. To include it, use `layers`.")
+
+    def _observe(self) -> None:
+        taken, network = list(self._taken.values()), self.network
+        batches, factor = rounds(taken), taken[-1].factor
+        graded = any(needs & (Needs.GRADIENTS | Needs.WEIGHT_GRADIENTS) for needs in self._needs)
+        if self._spilled and (
+            taken[-1].count != self._spilled + len(batches) or (graded and factor != network.loss_factor)
+        ):
+            self._trials = None
+        if not any(self._needs):  # A criterion may still follow the weights themselves.
+            batches = [{}]
+        met = {id(parameter): (parameter, then) for own in reversed(self._met.values()) for parameter, then in own}
+        with swapped(met.values()), self._outside_training():
+            if self._trials or network.ranks or len(batches) > 1:
+                self._try(batches)
+                for trials in self._trials or ():
+                    trials.commit(network.ranks)
+            elif batches and is_finite(batches[0]):
+                self._show(batches[0])
+                self.engine.observe()
+        network.loss_factor = factor
+        self._show({})
+        self._forget_step()
+        network.recorder.release()
+
+    def _try(self, batches: Sequence[Round]) -> None:
+        self._trials = self._trials or [Trials(method) for method in self.engine.methods]
+        for batch in filter(is_finite, batches):
+            self._show(batch)
+            for trials in self._trials:
+                trials.add()
+
+    def _spill(self) -> None:
+        """Observes accumulated batches early, to free their memory. The step's own factor is not known yet.
+
+        So the last step's is assumed, and if that proves wrong, only the batches still held at the end count.
+        Several optimizers' passes cannot be observed apart, and there only each weight's latest is kept.
+        """
+        recorder = self.network.recorder
+        probes = list(recorder.probes.values())
+        if len(self.steps.awaited) > 1:
+            recorder.thin_out()
+            return
+        taken = Taken({id(probe.weight.parameter): probe.passes for probe in probes}, 0, self.network.loss_factor)
+        batches = rounds([taken])
+        if max_count(probes) != self._spilled + len(batches):  # The gradients were cleared.
+            self._trials, self._spilled = None, 0
+        with self._outside_training():
+            self._try(batches)
+        self._spilled += len(batches)
+        for probe in probes:
+            probe.passes = []
+        self._show({})
+        recorder.release()
+
+    def _show(self, batch: Mapping[int, Pass]) -> None:
+        for part in self._parts:
+            part.show(batch)
+
+    def _require_same_parameters(self) -> None:
+        for part in self._parts:
+            for weight in part.weights:
+                if not any(own is weight.parameter for own in weight.owners[0]._parameters.values()):
+                    raise InputError(
+                        f"{weight.name} was replaced by another Parameter while the Callbacks ran, as merging does. "
+                        "End the run first, and then attach new Callbacks."
+                    )
+
+    @contextmanager
+    def _outside_training(self) -> Iterator[None]:
+        with torch.no_grad(), torch.autocast(self._parts[0].view.device.type, enabled=False):
+            yield
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, SettingWarning, stacklevel=1)

@@ -1,0 +1,161 @@
+"""The layers of a torch model that one method works on."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from regrow.driver.masks import earlier_pruning
+from regrow.driver.recorder import Pass
+from regrow.driver.view import ModelView, unobservable
+from regrow.models.layers import Trained, Weight
+from regrow.ops import selection
+from regrow.views import Choice, Part
+from regrow.views.network import Saved, Weights
+
+if TYPE_CHECKING:
+    from regrow.driver.network import ModelNetwork
+
+
+class ModelPart(Part):
+    """`weights` are the view's layers. `recorded` may hold more, and `touched` is all that the method changes."""
+
+    sizes: Sequence[int]
+
+    def __init__(
+        self, network: "ModelNetwork", choice: Choice, saved: Saved, trained: Trained, weights: Sequence[Weight]
+    ) -> None:
+        self.network, self.choice, self.trained, self._saved = network, choice, trained, saved
+        self.weights, self.recorded = weights, list(weights)
+        self.touched: Sequence[Tensor] = [weight.parameter for weight in weights]
+        self.names, self.sizes = [weight.layer_name for weight in weights], [p.numel() for p in self.touched]
+        self.shapes = [weight.shape for weight in weights]
+        self.seeds = (int(saved.get("seed", network.default_seed if choice.seed is None else choice.seed)),)
+        self.steps_taken = int(saved.get("position", 0))
+        self.asked: set[Weight] = set()
+        self._mask_version = -1
+        self._remaining: Tensor | None = None
+        self.show({})
+
+    @property
+    def position(self) -> int:
+        return self.steps_taken
+
+    @property
+    def view(self) -> ModelView:
+        return self._view
+
+    def show(self, passes: Mapping[int, Pass]) -> None:
+        """Makes the view one of a batch of the present step, from a pass for each parameter's id."""
+        self._view = ModelView(self, passes)
+
+    def start(self) -> None:
+        """Brings back what was saved, once every method has been accepted."""
+        network = self.network
+        network.loss_factor = self._saved.get("loss_factor", network.loss_factor)
+        for name, learning in self._saved.get("learning", {}).items():
+            network.learning[id(network.parameters[name])] = learning
+
+    def may_change(self, parameters: Sequence[Tensor]) -> bool:
+        """Frozen ones only if they were chosen as frozen, or if all that was chosen is."""
+        learning = self.network.learning
+        if all(learning.get(id(parameter), True) or not self.trained(parameter) for parameter in parameters):
+            return True
+        return self.choice.layers is not None and not any(learning.get(id(p)) for p in self.touched)
+
+    def mask(self) -> Tensor:
+        """[1, W]."""
+        if self._mask_version != (masks := self.network.masks).version:
+            self._mask = torch.cat([masks.remaining(weight).flatten() for weight in self.weights])[None]
+            self._mask_version, self._remaining = masks.version, None
+        return self._mask
+
+    def remaining(self) -> Tensor:
+        mask = self.mask()
+        if self._remaining is None:
+            self._remaining = selection.positions(mask)
+        return self._remaining
+
+    def require_observed(self) -> None:
+        for weight in self.weights:
+            probe = self.network.recorder.probes.get(id(weight.parameter))
+            left_alone = probe and probe.ran and not self.may_change([weight.parameter])
+            if weight in self.asked and probe and not (probe.seen or left_alone or self._was_trained(weight)):
+                raise unobservable(weight)
+
+    def matches(self, saved: Saved) -> bool:
+        if "layers" in saved:
+            return list(saved["layers"].items()) == list(self._layers().items())
+        return saved["mask"].numel() == sum(self.sizes)  # Format 1 has only one flat mask.
+
+    def state_dict(self) -> dict[str, Any]:
+        network, touched = self.network, set(map(id, self.touched))
+        known = touched & network.learning.keys()
+        return {
+            "seed": self.seeds[0],
+            "position": self.position,
+            "layers": self._layers(),
+            "trained": [name for name, parameter in network.parameters.items() if self.trained(parameter)],
+            "learning": {name: network.learning[id(p)] for name, p in network.parameters.items() if id(p) in known},
+            "loss_factor": network.loss_factor,
+        }
+
+    def _layers(self) -> dict[str, list[int]]:
+        return {weight.name: list(weight.parameter.shape) for weight in self.weights}
+
+    def _was_trained(self, weight: Weight) -> bool:
+        """Then it was seen before the run was resumed."""
+        return bool(self._saved.get("learning", {}).get(weight.name))
+
+
+class ModelWeights(ModelPart, Weights):
+    def __init__(
+        self,
+        network: "ModelNetwork",
+        choice: Choice,
+        saved: Saved,
+        trained: Trained,
+        weights: Sequence[Weight],
+        keep_zeros: bool,
+    ) -> None:
+        super().__init__(network, choice, saved, trained, weights)
+        self._keep_zeros = keep_zeros
+
+    @property
+    def changeable(self) -> list[bool]:
+        return [self.may_change([parameter]) for parameter in self.touched]
+
+    def start(self) -> None:
+        super().start()
+        if "masks" in self._saved:
+            earlier = {weight: self._saved["masks"][weight.name] for weight in self.weights}
+        elif "mask" in self._saved:
+            earlier = dict(zip(self.weights, self._shaped(self._saved["mask"]), strict=True))
+        else:
+            earlier = earlier_pruning(self.weights) if self._keep_zeros else {}
+        masks = self.network.masks
+        for weight, remaining in earlier.items():
+            masks.set(weight, masks.remaining(weight) & remaining.to(weight.parameter.device), self.network.optimizers)
+
+    def pruned(self) -> list[int]:
+        return [self.network.masks.pruned(weight) for weight in self.weights]
+
+    def remove(self, positions: Tensor) -> None:
+        self._set(positions, False)
+
+    def restore(self, positions: Tensor) -> None:
+        self._set(positions, True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"masks": {w.name: self.network.masks.remaining(w) for w in self.weights}}
+
+    def _set(self, positions: Tensor, present: bool) -> None:
+        if positions.numel():
+            for weight, mask in zip(
+                self.weights, self._shaped(self.mask().scatter(1, positions, present)), strict=True
+            ):
+                self.network.masks.set(weight, mask.clone(), self.network.optimizers)
+
+    def _shaped(self, flat: Tensor) -> list[Tensor]:
+        return [part.view(p.shape) for part, p in zip(flat[0].split(self.sizes), self.touched, strict=True)]

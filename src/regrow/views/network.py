@@ -1,0 +1,119 @@
+"""What a method may do to a network, whether that is a streaming task's or anyone's torch model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any
+
+from torch import Tensor
+
+from regrow.models.layers import Selection
+from regrow.views.units import Units
+from regrow.views.view import View
+
+Saved = Mapping[str, Any]
+
+
+class Needs(Flag):
+    """What must be recorded of a torch model's training for a criterion. All else costs no time and no memory.
+
+    A criterion says so in its attribute `needs`. One that observes, and does not say, gets `EVERYTHING`.
+
+    Example:
+        >>> Needs.INPUTS in Activation().needs, Needs.GRADIENTS in Activation().needs
+        (True, False)
+    """
+
+    NOTHING = 0
+    INPUTS = auto()
+    """Each layer's."""
+    GRADIENTS = auto()
+    """At each layer's outputs."""
+    WEIGHT_GRADIENTS = auto()
+    """The batch's, pruned weights included."""
+    OUTPUTS = auto()
+    """The gradients at the network's outputs."""
+    REPLAY = auto()
+    """All that it takes to run the forward pass again."""
+    EVERYTHING = INPUTS | GRADIENTS | WEIGHT_GRADIENTS | OUTPUTS | REPLAY
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The arguments with which a user points a method at a network."""
+
+    layers: Selection = None
+    seed: int | None = None
+
+
+class Part(ABC):
+    """The layers that one method works on. They are the layers of its `view`, and `names` names them."""
+
+    names: Sequence[str]
+    units: Sequence[Units] = ()
+
+    @property
+    @abstractmethod
+    def position(self) -> int:
+        """The steps that it has been through."""
+
+    @property
+    @abstractmethod
+    def view(self) -> View:
+        """The latest window."""
+
+    def require_observed(self) -> None:
+        """Before an event: raises InputError if a criterion has asked about a layer whose use was never seen."""
+        return
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the network needs to give the same part again."""
+        return {}
+
+
+class Weights(Part):
+    """Layers whose weights can be pruned. `positions` is always [S, count], among the W weights of the view."""
+
+    sizes: Sequence[int]
+    learns = True
+    """Whether a weight that comes back can learn."""
+
+    @property
+    def changeable(self) -> Sequence[bool]:
+        """For each layer, whether a method may change it now."""
+        return [True] * len(self.names)
+
+    @abstractmethod
+    def pruned(self) -> list[int]:
+        """How many weights each layer has lost."""
+
+    @abstractmethod
+    def remove(self, positions: Tensor) -> None: ...
+
+    def restore(self, positions: Tensor) -> None:
+        """The weights come back at 0."""
+        raise NotImplementedError
+
+
+class Network(ABC):
+    """One is shared by all the methods of a run, and it owns the masks.
+
+    To choose a part changes nothing. A choice raises InputError if it cannot work, or if `saved`, from an earlier
+    part's `state_dict`, is of other layers.
+    """
+
+    steps: int | None = None
+    """The length of the run, where the network knows it."""
+
+    @abstractmethod
+    def weights(self, choice: Choice, saved: Saved, keep_zeros: bool) -> Weights:
+        """With `keep_zeros`, weights that were pruned before the run count as pruned."""
+
+    @abstractmethod
+    def units(self, choice: Choice, saved: Saved) -> Part:
+        """Layers of hidden units. The part's view is of the layers that read them."""
+
+    @abstractmethod
+    def parameter_count(self) -> int:
+        """Of one seed's network, pruned weights included."""
