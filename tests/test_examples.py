@@ -1,5 +1,7 @@
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,3 +35,14 @@ def test_the_criterion_in_the_docs_runs_on_a_fast_task_and_a_users_model():
     fit(task := small_prune_task([0], 6, [5], steps=100), WeightPruner(names["Energy"](0.9), every=10))
     fit(Plain(mlp()), pruner := WeightPruner(names["Energy"](0.9), every=2), data=batches(), max_epochs=1)
     assert ((~task.mask).sum(), sum((~mask).sum() for mask in pruner.masks.values())) == (10, 2)
+
+
+def test_the_agent_learns_each_new_set_of_controls():
+    found = runpy.run_path(str(DOCS / "examples" / "reinforcement.py"))
+    assert torch.tensor(found["rewards"]).view(5, 300)[:, -50:].mean(dim=1).min() > 0.3
+    assert found["run"].history.groupby("layer").removed.sum().between(40, 48).tolist() == [True] * 4
+
+
+def test_the_criteria_load_without_numba():
+    program = "import sys, regrow.criteria; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

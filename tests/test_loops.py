@@ -204,3 +204,15 @@ def test_an_optimizer_that_never_steps_is_named():
     with pytest.warns(SettingWarning) as caught:
         run.detach()
     assert "RMSprop did not" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("kind", [Activation, Gradient, Signed])
+def test_a_diverged_batch_whose_gradient_is_mended_leaves_the_trace_alone(kind):
+    def update(network, optimizer, x, y):
+        optimizer.zero_grad()
+        network(x * torch.nan).square().sum().backward()
+        for parameter in network.parameters():
+            parameter.grad.nan_to_num_(0)
+        optimizer.step()
+
+    assert torch.equal(trace_under(update, kind()), torch.zeros(1, 190))

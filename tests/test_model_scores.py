@@ -106,7 +106,7 @@ def expected_step(kind, network, x, y, step, trace):
 
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("kind", [Activation, Gradient, Dropout, Ideal, Signed])
-def test_traces_while_the_weights_learn(name, kind):
+def test_traces_while_the_weights_learn(path, name, kind):
     network, shape = build(name)
     data, twin = batches(shape, 16), copy.deepcopy(network)
     criterion = Dropout(0.1, 0.9, 2) if kind is Dropout else kind(0.9)

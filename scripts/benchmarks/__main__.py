@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import device, library, streams, wide
+from benchmarks import callbacks, device, library, streams, wide
 from benchmarks.commands import Bench
 
 PARTS = {
@@ -15,7 +15,7 @@ PARTS = {
     "cores": streams.cores,
     "estimators": streams.estimators,
     "merging": library.merging,
-    "callbacks": library.callbacks,
+    "callbacks": callbacks.overheads,
     "shapes": wide.shapes,
     "overheads": wide.overheads,
     "device": device.rates,

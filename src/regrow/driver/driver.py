@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, cast
 
 import torch
@@ -78,12 +78,12 @@ class Driver:
         parameters, network = parameters_of(optimizer), self.network
         network.masks.mask_assigned_gradients(parameters)
         self._note_learning(parameters)
-        if optimizer not in self.steps.awaited:
+        if optimizer not in self.steps.awaited or not self._observing:
             return
-        self._taken[optimizer] = take(self._probes_of(optimizer, parameters), loss_scale)
+        self._taken[optimizer] = take(self._probes_of(optimizer, parameters), optimizer, loss_scale)
         if ends_step:
             self._observe()
-        elif self._observing:
+        else:
             self._met[optimizer] = [(parameter, parameter.detach().clone()) for parameter in parameters]
 
     def after_update(self, optimizer: Optimizer, ends_step: bool) -> None:
@@ -177,7 +177,7 @@ class Driver:
                 self._try(batches)
                 for trials in self._trials or ():
                     trials.commit(network.ranks)
-            elif batches and is_finite(batches[0]):
+            elif batches and (not any(each.mended for each in taken) or is_finite(batches[0])):
                 self._show(batches[0])
                 self.engine.observe()
         network.loss_factor = factor
@@ -230,7 +230,11 @@ class Driver:
 
     @contextmanager
     def _outside_training(self) -> Iterator[None]:
-        with torch.no_grad(), torch.autocast(self._parts[0].view.device.type, enabled=False):
+        device = self._parts[0].view.device.type
+        with (
+            torch.no_grad(),
+            torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext(),
+        ):
             yield
 
 

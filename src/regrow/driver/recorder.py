@@ -6,7 +6,7 @@ gradient is kept. So the order in which a loop runs its passes, and whatever els
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -54,13 +54,19 @@ class Probe:
         self.needs, self.count, self.ran, self.seen, self.differentiated = Needs.NOTHING, 0, False, False, False
         self.passes: list[Pass] = []
         self._arrived: list[Call] = []
-        self._backward, self._version = NO_BACKWARD, -1
+        self._backward, self._stamp = NO_BACKWARD, (0, 0)
         with unfrozen([weight.parameter]):
             self.handles = [
                 weight.parameter.register_hook(self._complete),
-                weight.parameter.register_post_accumulate_grad_hook(self._note_version),
+                weight.parameter.register_post_accumulate_grad_hook(self._note_gradient),
             ]
         self.hears_calls = False
+
+    @property
+    def edited(self) -> bool:
+        """Whether the weight's gradient is other than the last backward pass left it."""
+        gradient = self.weight.parameter.grad
+        return gradient is None or (gradient.data_ptr(), gradient._version) != self._stamp
 
     def ask(self, needs: Needs) -> None:
         self.needs = needs
@@ -101,7 +107,9 @@ class Probe:
             self._arrived, self._backward = [], backward
         if call.examples:
             self._recorder.finished.add(call)
-            self._arrived.append(replace(call, gradient=order(gradient) if self._keeps[1] else _UNRECORDED))
+            self._arrived.append(
+                Call(call.layer, call.examples, call.inputs, order(gradient) if self._keeps[1] else _UNRECORDED)
+            )
 
     def _complete(self, gradient: Tensor | None) -> None:
         calls, self._arrived = self._arrived[::-1] if self._backward == backward_id() else [], []
@@ -119,13 +127,13 @@ class Probe:
             c.inputs.nbytes + c.gradient.nbytes for c in calls
         )
 
-    def _note_version(self, parameter: Tensor) -> None:
-        self._version = parameter.grad._version  # type: ignore[union-attr]
+    def _note_gradient(self, parameter: Tensor) -> None:
+        self._stamp = parameter.grad.data_ptr(), parameter.grad._version  # type: ignore[union-attr]
 
     def _was_cleared(self) -> bool:
-        """A gradient may also be zero by itself, so it must have been written to since."""
+        """A gradient may also be zero by itself."""
         gradient = self.weight.parameter.grad
-        return gradient is None or (gradient._version != self._version and not gradient.any())
+        return gradient is None or (self.edited and not gradient.any())
 
 
 class Recorder:

@@ -1,9 +1,10 @@
 """Deals a step's passes into batches, each with at most one pass for each weight."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
+from torch.optim import Optimizer
 
 from regrow.driver.recorder import Pass, Probe
 
@@ -18,14 +19,17 @@ class Taken:
     passes: Mapping[int, Sequence[Pass]]
     count: int
     factor: float
+    mended: bool = True
+    """Whether the update could be finite although a pass was not. If not, there is no need to look."""
 
 
-def take(probes: Sequence[Probe], loss_scale: float) -> Taken:
+def take(probes: Sequence[Probe], optimizer: Optimizer, loss_scale: float) -> Taken:
     """The update's loss is taken to be the mean over its passes, so each of those had a share of 1 / count."""
     passes, count = {id(probe.weight.parameter): probe.passes for probe in probes}, max_count(probes)
+    plain = type(optimizer).__module__.startswith("torch.optim.") and not any(probe.edited for probe in probes)
     for probe in probes:
         probe.clear()
-    return Taken(passes, count, max(1, count) / loss_scale)
+    return Taken(passes, count, max(1, count) / loss_scale, mended=not plain)
 
 
 def max_count(probes: Iterable[Probe]) -> int:
@@ -40,7 +44,9 @@ def rounds(updates: Sequence[Taken]) -> list[Round]:
         longest = max(map(len, update.passes.values()), default=0)
         for key, own in update.passes.items():
             if own:
-                passes.setdefault(key, []).extend(replace(each, scale=update.factor) for each in own)
+                passes.setdefault(key, []).extend(own)
+                for each in own:
+                    each.scale = update.factor
                 cycles[key] = max(cycles.get(key, 0), longest if own[0].differentiated else 1, len(passes[key]))
     return [
         {key: own[place % cycles[key]] for key, own in passes.items() if place % cycles[key] < len(own)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from regrow.models.coupling import Coupling
 from regrow.models.layers import Trained, Weight
 from regrow.models.surgery import by_unit, moments, unit_tensors
 from regrow.ops import random
+from regrow.ops.batch import Form, column_means
 from regrow.views import Choice, Needs
 from regrow.views.network import Saved
 from regrow.views.state import State
@@ -60,17 +61,21 @@ class _Inputs(Signals):
 
     @cached_property
     def means(self) -> Tensor:
-        return _unit_means(self._blocks)
+        return _unit_means(self._blocks, "plain")
 
     @cached_property
     def sizes(self) -> Tensor:
-        return _unit_means([block.abs() for block in self._blocks])
+        return _unit_means(self._blocks, "abs")
 
 
-def _unit_means(blocks: Sequence[Tensor]) -> Tensor:
+def _unit_means(blocks: Sequence[Tensor], form: Form) -> Tensor:
     """[1, 1, units] from blocks [rows, units, positions]."""
-    total = reduce(torch.add, (block.sum(dim=(0, 2), dtype=torch.float32) for block in blocks))
-    return total.div_(sum(len(block) * block.shape[2] for block in blocks))[None, None]
+    if len(blocks) > 1:
+        shares = [block.numel() / sum(map(Tensor.numel, blocks)) for block in blocks]
+        return torch.stack([s * _unit_means([block], form) for s, block in zip(shares, blocks, strict=True)]).sum(dim=0)
+    _, units, positions = blocks[0].shape
+    means = column_means(blocks[0].flatten(1), form)
+    return means[None] if positions == 1 else means.view(1, 1, units, positions).mean(dim=3)
 
 
 def _blocks(call: Call, count: int) -> Tensor:
@@ -129,8 +134,8 @@ class ModelUnits(Units):
         return self.coupling.producer.weight.abs().flatten(1).mean(dim=1)[None, None], self.outgoing_sizes()
 
     def outgoing_sizes(self) -> Tensor:
-        weights = (layer.weight.reshape(len(layer.weight), self.count, -1) for layer in self.coupling.consumers)
-        return _unit_means([weight.abs() for weight in weights])
+        weights = [layer.weight for layer in self.coupling.consumers]
+        return _unit_means([weight.detach().reshape(len(weight), self.count, -1) for weight in weights], "abs")
 
     def keep_examples(self) -> None:
         if not isinstance(self.coupling.producer, nn.Linear):

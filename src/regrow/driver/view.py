@@ -15,12 +15,16 @@ from regrow.driver.runs import downstream, gradient_lengths
 from regrow.errors import InputError
 from regrow.models.layers import Layer, Weight
 from regrow.models.running import unfrozen
-from regrow.ops import random, traces
+from regrow.ops import random
+from regrow.ops.batch import Update
 from regrow.views import Needs, Term, View
+from regrow.views.terms import Quantity
 from regrow.views.units import Signals
 
 if TYPE_CHECKING:
     from regrow.driver.parts import ModelPart
+
+_INPUTS_AND_GRADIENTS = Needs.INPUTS | Needs.GRADIENTS
 
 
 class ModelView(View):
@@ -81,8 +85,8 @@ class ModelView(View):
         """A network that learns is its own reference, so its loss is flat. One more pass picks a direction."""
         weights, keys = self.part.weights, random.keys(self.seeds, f"signs at {self.start}", self.device)
         parameters, recordings = [weight.parameter for weight in weights], self._recordings
-        recorder, needs = self.part.network.recorder, Needs.INPUTS | Needs.GRADIENTS
-        with recorder.replaying(weights, needs) as passes, unfrozen(parameters), torch.enable_grad():
+        recorder = self.part.network.recorder
+        with recorder.replaying(weights, _INPUTS_AND_GRADIENTS) as passes, unfrozen(parameters), torch.enable_grad():
             outputs = torch.cat([recording.replay() for recording in recordings])
             signs = random.uniform(keys, 0, len(outputs))[0].sign()
             torch.autograd.grad(outputs, parameters, signs, allow_unused=True)
@@ -94,12 +98,10 @@ class ModelView(View):
 
     def advance(self, trace: Tensor, decay: float, *terms: Term) -> None:
         for layer, own in enumerate(trace[0].split(self.part.sizes)):
-            own, kept = own.view(self.shapes[layer]), decay
+            matrix, own, kept = self._matrix(layer), own.view(self.shapes[layer]), decay
             for term in terms:
-                if found := self._factors(self.part.weights[layer], term):
-                    scale = (1 - decay) * term.coefficient * found.scale
-                    traces.add_weighted(own, kept, term.form, self._matrix(layer), found.matrix, scale)
-                    kept = 1.0
+                update = Update(own, kept, term.form, matrix, (1 - decay) * term.coefficient)
+                kept = 1.0 if self._add(update, self.part.weights[layer], term.quantity) else kept
             if kept != 1:
                 own.mul_(kept)
 
@@ -134,17 +136,20 @@ class ModelView(View):
         probe = self.part.network.recorder.probes.get(id(weight.parameter))
         return probe is not None and needs in probe.needs
 
-    def _factors(self, weight: Weight, term: Term) -> sums.Factors | None:
-        """What multiplies form(w) in the term's mean over the examples. None stands for 0."""
+    def _add(self, update: Update, weight: Weight, quantity: Quantity) -> bool:
+        """Makes the update with the quantity's mean over the examples, unless that is 0 for lack of any."""
         own = self._pass(weight)
-        if term.quantity == "contribution":
-            return sums.mean_input(self.calls(weight, Needs.INPUTS), term.form)
-        if (term.quantity, term.form) == ("loss_change", "plain") and own.weight_gradient is not None:
-            return sums.Factors(own.weight_gradient.flatten(1).float(), -own.scale)
-        calls = self.calls(weight, Needs.INPUTS | Needs.GRADIENTS)
-        if term.quantity == "loss_change":
-            return sums.mean_gradient(calls, term.form, lambda examples: -own.scale * examples)
-        return sums.mean_gradient(calls, term.form, lambda examples: self._per_output(weight, examples))
+        if (quantity, update.form) == ("loss_change", "plain") and own.weight_gradient is not None:
+            update._replace(scale=-own.scale * update.scale).by(own.weight_gradient.flatten(1).float())
+            return True
+        calls = self.calls(weight, Needs.INPUTS if quantity == "contribution" else _INPUTS_AND_GRADIENTS)
+        if calls and quantity == "contribution":
+            sums.add_mean_input(update, calls)
+        elif calls and quantity == "loss_change":
+            sums.add_mean_gradient(update, calls, lambda examples: -own.scale * examples)
+        elif calls:
+            sums.add_mean_gradient(update, calls, lambda examples: self._per_output(weight, examples))
+        return bool(calls)
 
     def _per_output(self, weight: Weight, examples: int) -> Tensor | float:
         """[examples]: -1 / |dL/df|, which turns a gradient of the loss into a change in the outputs."""
@@ -199,8 +204,8 @@ class _OwnReference(ModelView):
     def _was_recorded(self, weight: Weight, needs: Needs) -> bool:
         return True
 
-    def _factors(self, weight: Weight, term: Term) -> sums.Factors | None:
-        return None if term.quantity == "loss_change" else super()._factors(weight, term)
+    def _add(self, update: Update, weight: Weight, quantity: Quantity) -> bool:
+        return quantity != "loss_change" and super()._add(update, weight, quantity)
 
     def _per_output(self, weight: Weight, examples: int) -> float:
         return -1.0

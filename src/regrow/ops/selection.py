@@ -1,8 +1,10 @@
 """Picks the entries of lowest score. Ties go to the lower index."""
 
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor
 
@@ -15,10 +17,17 @@ def lowest(scores: Tensor, count: int) -> Tensor:
         return (torch.from_numpy(scores.numpy().argmin(axis=1)) if has_kernel(scores) else scores.argmin(1))[:, None]
     if count == 0:
         return scores.new_empty((len(scores), 0), dtype=torch.long)
+    if has_kernel(scores):
+        return torch.from_numpy(np.stack([_lowest_of_row(row, count) for row in scores.numpy()]))
     threshold = scores.kthvalue(count, dim=1, keepdim=True).values
     under, tied = scores < threshold, scores == threshold
-    chosen = under | (tied & (tied.cumsum(1) <= count - under.sum(1, keepdim=True)))
-    return positions(chosen)
+    return positions(under | (tied & (tied.cumsum(1) <= count - under.sum(1, keepdim=True))))
+
+
+def _lowest_of_row(scores: npt.NDArray[Any], count: int) -> npt.NDArray[np.intp]:
+    threshold = np.partition(scores, count - 1)[count - 1]
+    under = np.flatnonzero(scores < threshold)
+    return np.concatenate([under, np.flatnonzero(scores == threshold)[: count - len(under)]])
 
 
 def among(scores: Tensor, eligible: Tensor) -> Tensor:

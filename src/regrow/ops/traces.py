@@ -4,8 +4,6 @@ After the window, `u = decay^N * u + sum_t weight_t * value_t`. The functions na
 """
 
 import math
-from collections.abc import Callable
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,9 +12,6 @@ from regrow.ops import kernels
 from regrow.ops.backend import has_kernel, trace_dtype
 
 BLOCK = 128
-
-Form = Literal["plain", "abs", "square"]
-FORMS: dict[Form, Callable[[Tensor], Tensor]] = {"plain": torch.positive, "abs": torch.abs, "square": torch.square}
 
 
 def step_weights(decay: float, steps: int, device: torch.device) -> Tensor:
@@ -59,6 +54,11 @@ def fading_peak(values: Tensor, factor: float) -> Tensor:
 
 def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
     """Moves `trace` [S, d] over `values` [S, N, d] in place, and returns its float32 value after each step."""
+    if values.shape[1] == 1 and has_kernel(trace):  # For so little work, NumPy is quicker to call.
+        own = trace.numpy()
+        own *= decay
+        own += (1 - decay) * values.detach().numpy()[:, 0]
+        return torch.from_numpy(own[:, None].astype("float32"))
     if values.shape[1] == 1:
         return trace.mul_(decay).add_((1 - decay) * values[:, 0])[:, None].to(torch.float32, copy=True)
     if has_kernel(trace):
@@ -73,20 +73,6 @@ def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
 def advance(trace: Tensor, window_sum: Tensor, decay: float, steps: int) -> None:
     # Two operations, because a fused one rounds differently in its vector body and its scalar tail.
     trace.mul_(decay**steps).add_(window_sum)
-
-
-def add_weighted(trace: Tensor, kept: float, form: Form, weights: Tensor, factors: Tensor, scale: float) -> None:
-    """`trace <- kept * trace + scale * form(weights) * factors`, in place, for matrices [outputs, inputs].
-
-    `factors` may have fewer rows, each of which then serves an equal group of the outputs.
-    """
-    if has_kernel(trace):
-        code = list(FORMS).index(form)
-        kernels.traces.add_weighted(trace, kept, code, weights.contiguous(), factors.contiguous(), scale)
-        return
-    groups = (len(factors), -1)
-    grouped = (trace if kept == 1 else trace.mul_(kept)).unflatten(0, groups)
-    grouped.addcmul_(FORMS[form](weights).unflatten(0, groups), factors[:, None], value=scale)
 
 
 def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -> None:

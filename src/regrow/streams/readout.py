@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from regrow.ops import traces
+from regrow.ops.batch import FORMS
 from regrow.ops.features import Descent
 from regrow.views import Term, View
 from regrow.views.units import Signals
@@ -71,7 +72,7 @@ class ReadoutView(View):
             contributions = 2 * errors * contributions
         elif term.quantity == "output_change" and term.form == "plain":
             contributions = contributions.where(errors > 0, -contributions)
-        values = traces.FORMS[term.form](contributions)
+        values = FORMS[term.form](contributions)
         return values if term.coefficient == 1 and term.quantity == "loss_change" else term.coefficient * values
 
     @cached_property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from regrow.errors import one_of
-from regrow.ops.traces import FORMS, Form
+from regrow.ops.batch import FORMS, Form
 
 Quantity = Literal["contribution", "loss_change", "output_change"]
 

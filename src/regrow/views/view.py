@@ -10,6 +10,7 @@ from torch import Tensor
 from regrow.errors import InputError
 from regrow.ops import mlp, selection, traces
 from regrow.ops.backend import at_once, trace_dtype
+from regrow.ops.batch import FORMS
 from regrow.views.terms import Term
 
 
@@ -121,7 +122,7 @@ class View(ABC):
 
     def _term_sum(self, layer: int, decay: float, term: Term) -> Tensor:
         """Every quantity is a product w[i, j] * slope[i] * x[j], and every form can be taken factor by factor."""
-        form, factors = traces.FORMS[term.form], term.coefficient * self.example_weights(decay)[None, :, None]
+        form, factors = FORMS[term.form], term.coefficient * self.example_weights(decay)[None, :, None]
         if term.quantity != "contribution":
             slopes = self.output_gradients if term.quantity == "loss_change" else self._output_slopes
             factors = factors * form(-slopes(layer))

@@ -57,4 +57,4 @@ def _follow_torch(threads: int) -> None:
 def _array(tensor: torch.Tensor) -> Array:
     if not tensor.is_contiguous():
         raise ValueError("Kernels address memory directly and need contiguous tensors.")
-    return tensor.detach().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).numpy()

@@ -21,17 +21,6 @@ def update_chosen(trace: Array, chosen: Array, values: Array, decay: float) -> N
 
 
 @kernel
-def add_weighted(trace: Array, kept: float, form: int, weights: Array, factors: Array, scale: float) -> None:
-    """`form` counts through plain, abs and square. Threads share out the rows."""
-    group, old, new = len(trace) // len(factors), trace.dtype.type(kept), trace.dtype.type(scale)
-    for row in prange(len(trace)):
-        own, w, factor = trace[row], weights[row], factors[np.int64(row) // group]
-        for j in range(len(own)):
-            formed = w[j] if form == 0 else abs(w[j]) if form == 1 else w[j] * w[j]
-            own[j] = old * own[j] + new * formed * factor[j]
-
-
-@kernel
 def running(path: Array, trace: Array, values: Array, decay: float) -> None:
     for seed in prange(len(trace)):
         own = trace[seed]

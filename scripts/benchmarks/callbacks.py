@@ -1,0 +1,111 @@
+"""The Callbacks' extra time in a Trainer's step with Adam, on a GPU if there is one, or else on one core."""
+
+import copy
+import logging
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from benchmarks.commands import Bench, Table
+from benchmarks.library import perceptron
+
+_TURNS = 5
+
+
+class _Workload(NamedTuple):
+    network: Any
+    batch_shape: tuple[int, ...]
+    steps: int
+    """In a timed span. It ends with an event, whose time is spread over 100 steps."""
+    layers: Any = None
+
+
+def _workloads(scale: int) -> dict[str, _Workload]:
+    import torchvision
+    from torch import nn
+
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True), 4)
+    transformer = nn.Sequential(encoder, nn.AdaptiveAvgPool2d((1, 256)), nn.Flatten(), nn.Linear(256, 10))
+    return {
+        "LeNet-300-100": _Workload(perceptron(784, 300, 100, 10), (128, 784), 100),
+        "ResNet-18": _Workload(torchvision.models.resnet18(num_classes=10), (16 * scale, 3, 64, 64), 4),
+        "Transformer": _Workload(transformer, (16 * scale, 64, 256), 4, "*.linear?"),
+    }
+
+
+def _methods(workload: _Workload) -> dict[str, Callable[[], list[Any]]]:
+    from regrow import criteria
+    from regrow.callbacks import Decorrelator, GenerateAndTest, WeightPruner
+    from regrow.estimators import RandomPairs
+
+    settings = {"every": workload.steps, "layers": workload.layers}
+    amount = sum(parameter.numel() for parameter in workload.network.parameters()) // 13
+    kinds = criteria.Magnitude, criteria.Activation, criteria.Gradient, criteria.Dropout, criteria.Signed
+
+    def replacer():
+        return GenerateAndTest(criteria.Contribution(), every=workload.steps)
+
+    return {
+        "No Callback": list,
+        **{
+            f"`WeightPruner({kind.__name__}())`": lambda kind=kind: [WeightPruner(kind(), amount=amount, **settings)]
+            for kind in kinds
+        },
+        "`GenerateAndTest(Contribution())`": lambda: [replacer()],
+        "The same with `Decorrelator(RandomPairs())`": lambda: [replacer(), Decorrelator(RandomPairs())],
+    }
+
+
+def _seconds(workload: _Workload, callbacks: list[Any]) -> float:
+    """A step's mean time in the second span, when the masks are in use."""
+    import lightning
+    import torch
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.network = copy.deepcopy(workload.network)
+
+        def training_step(self, batch):
+            return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    def mark(*_):
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
+        marks.append(time.perf_counter())
+
+    marks, steps, shape = [], workload.steps, workload.batch_shape
+    device = torch.accelerator.current_accelerator(check_available=True)
+    batches = [(torch.randn(shape, device=device), torch.randint(10, shape[:1], device=device)) for _ in range(steps)]
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    callbacks = [LambdaCallback(on_train_batch_start=mark), *callbacks]
+    lightning.Trainer(devices=1, max_epochs=1, callbacks=callbacks, **quiet).fit(
+        Model(), torch.utils.data.DataLoader([*batches, *batches, batches[0]], batch_size=None)
+    )
+    ordinary = (marks[-2] - marks[steps]) / (steps - 1)
+    return 0.99 * ordinary + 0.01 * (marks[-1] - marks[-2])
+
+
+def overheads(bench: Bench) -> Table:
+    """Medians over turns, each of which times all the methods."""
+    import lightning  # noqa: F401  It sets its logger's level as it loads.
+    import torch
+
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # Adam's moments of dead units would slow some runs and not others.
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    workloads, columns = _workloads(16 if torch.accelerator.is_available() else 1), []
+    for workload in workloads.values():
+        methods = _methods(workload)
+        turns = [[_seconds(workload, make()) for make in methods.values()] for _ in range(_TURNS)]
+        plain, *others = (statistics.median(times) for times in zip(*turns, strict=True))
+        columns.append([f"{1000 * plain:.3g} ms", *(f"{seconds / plain - 1:+.0%}" for seconds in others)])
+    yield "A step", *workloads
+    yield from zip(methods, *columns, strict=True)

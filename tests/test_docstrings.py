@@ -1,0 +1,73 @@
+"""Every public class and function explains its arguments, and has an example that runs."""
+
+import doctest
+import inspect
+import re
+
+import pytest
+import torch
+from helpers import fit
+from lightning import LightningModule
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import regrow
+from regrow import attachment, callbacks, criteria, estimators, generators, merging, models, tasks, views
+
+PUBLIC = {
+    name: getattr(package, name)
+    for package in (regrow, callbacks, criteria, estimators, generators, merging, models, tasks)
+    for name in package.__all__
+} | {"Attachment": attachment.Attachment, "Field": views.Field, "Needs": views.Needs, "Term": views.Term}
+
+
+class Regression(LightningModule):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        return self.network(x)
+
+    def training_step(self, batch):
+        return nn.functional.mse_loss(self(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.05)
+
+
+def surroundings():
+    """What docs/own-model.md says that the examples take for granted."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2))
+    loader = DataLoader(TensorDataset(torch.randn(160, 8), torch.randn(160, 2)), 8)
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+
+    def train(model, *callbacks, steps=20):
+        with regrow.attach(model, optimizer, *callbacks) as run:
+            for inputs, targets in list(loader)[:steps]:
+                optimizer.zero_grad()
+                nn.functional.mse_loss(model(inputs), targets).backward()
+                optimizer.step()
+        return run.metrics()
+
+    def run_trainer(module, *callbacks):
+        if isinstance(module, LightningModule):
+            fit(module, *callbacks)
+        else:
+            fit(Regression(module), *callbacks, data=loader, max_epochs=1)
+
+    given = {"model": model, "loader": loader, "optimizer": optimizer, "train": train, "fit": run_trainer}
+    return PUBLIC | given | {"torch": torch, "nn": nn, "regrow": regrow}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstring_has_the_arguments_and_an_example_that_runs(name, tmp_path, monkeypatch, data_dir):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("REGROW_DATA_DIR", str(data_dir))
+    text = PUBLIC[name].__doc__
+    arguments = () if name in ("Attachment", "Needs") else inspect.signature(PUBLIC[name]).parameters
+    assert [argument for argument in arguments if not re.search(rf"\n +\**{argument}: ", text)] == []
+    example = doctest.DocTestParser().get_doctest(text, surroundings(), name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted and not failed
