@@ -29,12 +29,16 @@ def test_an_example_learns_and_exports(monkeypatch, tmp_path, name, sparsity, ac
     torch.testing.assert_close(found["plain"](images), network(images), atol=1e-5, rtol=1e-5)
 
 
-def test_the_criterion_in_the_docs_runs_on_a_fast_task_and_a_users_model():
-    source = re.search(r"```python\n(.*?)```", (DOCS / "own-criterion.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    exec(source, names := {})
-    fit(task := small_prune_task([0], 6, [5], steps=100), WeightPruner(names["Energy"](0.9), every=10))
-    fit(Plain(mlp()), pruner := WeightPruner(names["Energy"](0.9), every=2), data=batches(), max_epochs=1)
-    assert ((~task.mask).sum(), sum((~mask).sum() for mask in pruner.masks.values())) == (10, 2)
+def test_both_forms_of_the_criterion_in_the_docs_agree_on_a_fast_task_and_a_users_model():
+    traces = []
+    for source in re.findall(r"```python\n(.*?)```", (DOCS / "own-criterion.md").read_text(encoding="utf-8"), re.DOTALL):
+        exec(source, names := {})
+        pruners = [WeightPruner(names["Energy"](0.9), every) for every in (10, 2)]
+        fit(task := small_prune_task([0], 6, [5], steps=100), pruners[0])
+        fit(Plain(mlp()), pruners[1], data=batches(), max_epochs=1)
+        assert ((~task.mask).sum(), sum((~mask).sum() for mask in pruners[1].masks.values())) == (10, 2)
+        traces.append([pruner.state["criterion"]["trace"].float() for pruner in pruners])
+    torch.testing.assert_close(*traces)
 
 
 def test_the_agent_learns_each_new_set_of_controls():
