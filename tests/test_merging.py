@@ -36,8 +36,8 @@ def merged(merger, h, w):
     return plan.kept.tolist(), outputs
 
 
-def slides(h, w, epsilon, exact):
-    """BCAP on the activation vectors themselves."""
+def direct_bcap(h, w, epsilon, exact):
+    """BCAP (Brantley 2016) on the activation vectors themselves."""
     norms, units = np.linalg.norm(h, axis=0), h.shape[1]
     angles = np.degrees(np.arccos(np.clip(h.T @ h / np.outer(norms, norms), -1, 1)))
 
@@ -68,10 +68,10 @@ def slides(h, w, epsilon, exact):
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("epsilon", [0.003, 0.1, 100])
 @pytest.mark.parametrize("kind", [Grouped, Pairwise])
-def test_bcap_equals_the_slides(seed, epsilon, kind):
+def test_bcap_equals_a_direct_implementation(seed, epsilon, kind):
     h, w = activations(seed)
     kept, outputs = merged(kind(epsilon=epsilon, keep=0), h, w)
-    expected_kept, expected = slides(h, w, epsilon, kind is Pairwise)
+    expected_kept, expected = direct_bcap(h, w, epsilon, kind is Pairwise)
     assert sorted(kept) == expected_kept
     np.testing.assert_allclose(outputs, expected, atol=1e-9)
 
@@ -158,7 +158,7 @@ def test_defaults_take_the_free_merges(kind):
 
 @pytest.mark.parametrize("kind", MERGERS)
 def test_defaults_never_collapse_a_layer(kind):
-    """Fresh sigmoid units on one input are all alike. The slides' settings leave one."""
+    """Fresh sigmoid units on one input are all alike. The settings of Brantley 2016 leave one."""
     widths = []
     for merger in kind(), kind(epsilon=0.01, keep=0):
         model = Plain(mlp(nn.Sigmoid, sizes=(1, 100)))

@@ -12,7 +12,22 @@ from regrow.views.units import Signals, Units, rows
 
 
 class Estimator(ABC):
-    """Holds settings only. The caller owns the state, whose traces are under "r"."""
+    """Tracks `r <- decay * r + (1 - decay) * z_i * z_j` for pairs of normalised features z (Shah 2023, ch. 5).
+
+    It holds settings only. The caller, a `Decorrelator`, owns the state, whose traces are under "r".
+    Write `check`, `initial`, `observe`, `correlated` and `forget`, or change one of the estimators here.
+
+    Args:
+        decay: Of the traces r, which start at 0.
+        threshold: A pair is correlated if |r| is above it.
+
+    Example:
+        >>> class SameSign(AllPairs):
+        ...     def correlated(self, state):
+        ...         return (state["r"] > self.threshold).triu(1).nonzero()
+        >>> SameSign().correlated({"r": torch.tensor([[[1, -0.9, 0.9], [-0.9, 1, -0.8], [0.9, -0.8, 1]]])}).tolist()
+        [[0, 0, 2]]
+    """
 
     version = 1
 
@@ -47,7 +62,20 @@ class Estimator(ABC):
 
 
 class AllPairs(Estimator):
-    """The ideal estimator (Shah 2023, Alg. 5), quadratic in time and memory."""
+    """The ideal estimator: a trace r of z_i * z_j for every pair (Shah 2023, Alg. 5), quadratic in time and memory.
+
+    Args:
+        decay: Of the trace `r <- decay * r + (1 - decay) * z_i * z_j`.
+        threshold: A pair is correlated if |r| is above it.
+
+    Example:
+        >>> model[0].weight.data[1], model[0].bias.data[1] = model[0].weight[0], model[0].bias[0]  # Twin units.
+        >>> estimator = AllPairs(decay=0.8)
+        >>> decorrelator = Decorrelator(estimator)
+        >>> _ = train(model, GenerateAndTest(Magnitude(), every=20, share=0.25), decorrelator, steps=19)
+        >>> [0, 0, 1] in estimator.correlated(decorrelator.state["0"]).tolist()  # The seed's index, i and j.
+        True
+    """
 
     LIMIT = 2**27
     """Of seeds * d^2. The trace then takes 1 GB."""
@@ -74,9 +102,22 @@ class AllPairs(Estimator):
 
 
 class RandomPairs(Estimator):
-    """The random estimator (Shah 2023, Alg. 6), linear in `pairs` and d.
+    """The random estimator: a trace r of z_i * z_j for a few pairs (Shah 2023, Alg. 6), linear in `pairs` and d.
 
     Every `every` steps it keeps the pairs with |r| >= threshold, and fills up with other pairs at r = 0.
+
+    Args:
+        pairs: How many it tracks in each layer, at most the d * (d - 1) / 2 of a layer of d features.
+        every: Steps between draws. A new pair's r needs a few times 1 / (1 - decay) steps to rise.
+        decay: Of the trace `r <- decay * r + (1 - decay) * z_i * z_j`.
+        threshold: A pair is correlated if |r| is above it.
+
+    Example:
+        >>> decorrelator = Decorrelator(RandomPairs(pairs=6, every=10, decay=0.7))
+        >>> train(model, GenerateAndTest(Magnitude(), every=10, share=0.25), decorrelator)["regrow/replaced"]
+        8
+        >>> decorrelator.state["0"]["r"].numel()  # Of the 120 pairs among 16 units.
+        6
     """
 
     def __init__(self, pairs: int = 25, every: int = 5000, decay: float = 0.999, threshold: float = 0.85) -> None:

@@ -11,7 +11,20 @@ from regrow.views.units import Signals, Units
 
 
 class Generator:
-    """Draws new units as the layer's first ones were drawn."""
+    """Draws new units as the layer's first ones were drawn (Shah 2023, ch. 5; Dohare et al., 2024).
+
+    In a torch model that is taken to be PyTorch's default, U(-b, b) with b = 1 / sqrt(fan-in).
+    For other units, write `generate`. If it needs examples, also write `observe` and set `looks_back`.
+
+    Example:
+        >>> class Signs(Generator):
+        ...     def generate(self, state, units, offered, most, keys):
+        ...         chosen, incoming = super().generate(state, units, offered, most, keys)
+        ...         return chosen, incoming.sign()
+        >>> _ = train(model, GenerateAndTest(Magnitude(), Signs(), every=20, share=0.25))
+        >>> int((model[0].weight.abs() == 1).all(dim=1).sum())
+        4
+    """
 
     version = 1
     looks_back = False
@@ -35,8 +48,22 @@ class Generator:
 class Screened(Generator):
     """Draws `candidates` units, and takes those that explain most of what the units that stay cannot.
 
-    It judges on the last `examples` examples, which are all that it stores. An offered unit competes too, with its
-    gain multiplied by `loyalty`, and stays if it wins: a swap is made only where it helps.
+    One by one, it takes the unit of highest gain |cov(h, y)|^2 / var(h). Here h is the unit's activation once a
+    constant and the units kept so far are projected out, and y is the target, or for a deep network the loss's
+    negative gradient at the next layer. This is the orthogonal least-squares form of matching pursuit; Shah 2023
+    takes new units unscreened. A unit that was to go competes too, and stays if it wins: a swap is made only where
+    it helps. In a torch model it serves Linear layers only.
+
+    Args:
+        candidates: Units drawn at each event, at least as many as the event replaces.
+        examples: It judges on this many of the latest examples, which are all that it stores.
+        loyalty: The replacement threshold, a factor on the gain of a unit that was to go. At 1.1, a candidate must
+            be a tenth better to replace it.
+
+    Example:
+        >>> screened = Screened(candidates=50, examples=80, loyalty=0)  # No threshold, so all 2 * 4 units go.
+        >>> train(model, GenerateAndTest(Magnitude(), screened, every=10, share=0.25))["regrow/replaced"]
+        8
     """
 
     looks_back = True

@@ -10,7 +10,21 @@ from regrow.views import View
 
 
 class Growth(ABC):
-    """At each event, `share` of the remaining weights go as well, and as many that were pruned earlier return at 0."""
+    """At each event, `share` of the remaining weights go as well, and as many that were pruned earlier return at 0.
+
+    Write `scores`, the growth score, and set `needs_gradient` if it reads the gradient.
+
+    Args:
+        share: Of the remaining weights, swapped at each event, but never more than were pruned before it.
+
+    Example:
+        >>> class InOrder(Growth):
+        ...     def scores(self, view, gradient):
+        ...         return -torch.ones_like(view.weights).cumsum(dim=1)
+        >>> pruner = WeightPruner(Magnitude(), every=10, amount=80, sparsity=0.5, growth=InOrder(share=0.25))
+        >>> train(model, pruner)["regrow/sparsity"], int(pruner.history["added"].sum())
+        (0.5, 20)
+    """
 
     version = 1
     needs_gradient = False
@@ -24,14 +38,34 @@ class Growth(ABC):
 
 
 class RandomGrowth(Growth):
-    """As in SET (Mocanu et al., 2018)."""
+    """The growth score is a fresh uniform draw at each event, as in SET (Mocanu et al., 2018).
+
+    Here a weight returns at 0, not at a random value.
+
+    Args:
+        share: Of the remaining weights, swapped at each event.
+
+    Example:
+        >>> pruner = WeightPruner(Magnitude(), every=10, amount=80, sparsity=0.5, growth=RandomGrowth(share=0.25))
+        >>> train(model, pruner)["regrow/sparsity"], int(pruner.history["added"].sum())
+        (0.5, 20)
+    """
 
     def scores(self, view: View, gradient: Tensor | None) -> Tensor:
         return random.uniform(random.keys(view.seeds, f"growth at {view.stop}", view.device), 0, view.mask.shape[1])
 
 
 class GradientGrowth(Growth):
-    """As in RigL (Evci et al., 2020): where the batch's gradient is largest."""
+    """The growth score is |dL/dw| for the batch at the event, as in RigL (Evci et al., 2020).
+
+    Args:
+        share: Of the remaining weights, swapped at each event. It is constant here, whereas RigL anneals it.
+
+    Example:
+        >>> pruner = WeightPruner(Magnitude(), every=10, amount=80, sparsity=0.5, growth=GradientGrowth(share=0.25))
+        >>> train(model, pruner)["regrow/sparsity"], int(pruner.history["added"].sum())
+        (0.5, 20)
+    """
 
     needs_gradient = True
 

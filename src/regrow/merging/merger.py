@@ -67,14 +67,27 @@ class Limit(NamedTuple):
 
 
 class Merger(ABC):
-    """Stops at the first given of these.
+    """Chooses the units of a layer that go, and what stands in for them. Write `plan`.
 
-    - `widths`: one width for each merged layer.
-    - `epsilon`: the slides' MMSE, which is the mean squared change in the next layer's pre-activation vector
-      divided by the layer's width.
-    - `budget`: that mean squared change as a share of the pre-activations' variance.
+    Its error E is the mean over records of the squared change in the next layer's pre-activation vector.
+    It stops at the first given of `widths`, `epsilon` and `budget`. Brantley 2016 has `epsilon` alone, and no value.
 
-    Unless `widths` is given, a layer keeps at least the share `keep` of its first width, and then two units.
+    Args:
+        budget: The most for E as a share of the pre-activations' variance.
+        epsilon: The most for the MMSE of Brantley 2016, which is E divided by the layer's width.
+        widths: One width for each merged layer.
+        keep: Unless `widths` is given, a layer keeps at least this share of its first width, and two units.
+            At 0 it may shrink to one.
+
+    Example:
+        >>> import numpy as np
+        >>> from regrow.merging.merger import Plan
+        >>> class Truncate(Merger):  # The last units go, and the next bias takes over their means.
+        ...     def plan(self, layer, limit):
+        ...         kept, removed = np.split(np.arange(len(layer)), [limit.fewest])
+        ...         return Plan(kept, removed, np.zeros((len(removed), len(kept))), centred=True)
+        >>> merge_units(model, loader, Truncate(widths=[12]))[0].after
+        12
     """
 
     version = 1

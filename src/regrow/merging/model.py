@@ -27,7 +27,20 @@ Statistics = Mapping[str, tuple[Floats, Floats]]
 
 
 class Merged(NamedTuple):
-    """One layer's widths, and the change in the next layer's pre-activations."""
+    """One layer's widths, and the change in the next layer's pre-activations. The errors are NaN if it had diverged.
+
+    Args:
+        layer: Its name in the model.
+        before: Its width before the merge.
+        after: Its width after it.
+        mmse: The mean squared change in the next layer's pre-activation vector, over `before` (Brantley 2016).
+        relative_error: That mean squared change as a share of the pre-activations' variance.
+
+    Example:
+        >>> [merged] = merge_units(model, loader, LeastSquares(budget=0.05))
+        >>> merged.layer, merged.after < merged.before, merged.relative_error <= 0.05
+        ('0', True, True)
+    """
 
     layer: str
     before: int

@@ -13,8 +13,18 @@ from regrow.ops import regression
 class LeastSquares(Merger):
     """Removes the unit that the others and a constant can best replace, and hands its weights over to them.
 
-    With the activations' covariance C, removing unit i costs |w_i|^2 / inv(C)_ii. BCAP's merge is the special
-    case in which one unit alone stands in. It spends all of its budget, so the default is a tenth of BCAP's.
+    With the activations' covariance C, removing unit i with outgoing weights w_i costs |w_i|^2 / inv(C)_ii: the step
+    of Optimal Brain Surgeon (Hassibi and Stork, 1993), for whole units. BCAP's merge (Brantley 2016) is the special
+    case in which one unit alone stands in.
+
+    Args:
+        budget: As for `Merger`. It spends all of its budget, so the default is a tenth of BCAP's.
+        **limits: `epsilon`, `widths` and `keep`, as for `Merger`.
+
+    Example:
+        >>> linear = nn.Sequential(nn.Linear(8, 16), nn.Linear(16, 2))  # Its 16 units span 8 dimensions.
+        >>> merge_units(linear, loader, LeastSquares())[0].after
+        8
     """
 
     def __init__(self, budget: float = 1e-4, **limits: Any) -> None:
@@ -36,7 +46,19 @@ class LeastSquares(Merger):
 
 
 class WeightNorm(Merger):
-    """The baseline: deletes the units with the smallest outgoing weights, down to `widths`, and mends nothing."""
+    """The baseline: deletes the units of smallest outgoing norm |w_i|, down to `widths`, and mends nothing.
+
+    Args:
+        budget: Unused.
+        epsilon: Unused.
+        widths: One width for each merged layer. It must be given.
+        keep: Unused.
+
+    Example:
+        >>> model[2].weight.data[:, :4] = 0
+        >>> merge_units(model, loader, WeightNorm(widths=[12]))
+        [Merged(layer='0', before=16, after=12, mmse=0.0, relative_error=0.0)]
+    """
 
     def plan(self, layer: Hidden, limit: Limit) -> Plan:
         if not limit.forced:

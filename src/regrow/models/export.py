@@ -21,7 +21,17 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
     """A copy for inference, without dead units, that holds nothing of this package.
 
     A unit is dead if no weight leaves it, or if none enters it and the next bias can take over its constant.
-    `example` holds arguments for one call of the model. A LightningModule comes back as a `torch.fx.GraphModule`.
+
+    Args:
+        model: Any torch model. A LightningModule comes back as a `torch.fx.GraphModule`.
+        *example: Arguments for one call of the model.
+
+    Example:
+        >>> model[0].weight.data[:3], model[2].weight.data[:, -2:] = 0, 0
+        >>> inputs = torch.randn(4, 8)
+        >>> small = export(model, inputs)
+        >>> small[0].out_features, torch.allclose(small(inputs), model(inputs), atol=1e-5)
+        (11, True)
     """
     model = copy.deepcopy(getattr(model, "_orig_mod", model)).eval()
     for module in list(model.modules()):
@@ -50,10 +60,10 @@ def _remove_dead_units(model: nn.Module, coupled: list[Coupling], example: tuple
         _absorb_constants(model, coupling, example)
     removed = False
     for coupling in coupled:
-        heard = [
+        has_outgoing = [
             by_unit(layer.weight, coupling.count).transpose(0, 1).flatten(1).any(1) for layer in coupling.consumers
         ]
-        alive = torch.stack(heard).any(dim=0)
+        alive = torch.stack(has_outgoing).any(dim=0)
         alive[0] |= ~alive.any()  # A layer needs one unit.
         if not alive.all():
             keep_units(coupling, alive.nonzero()[:, 0])

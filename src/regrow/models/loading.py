@@ -11,9 +11,18 @@ from regrow.models.surgery import resize_like
 
 
 def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
-    """Loads a Lightning checkpoint or a saved state dict into `model`, at whatever widths it has, for evaluation.
+    """Loads stored weights into `model`, at whatever widths they have, and returns it in evaluation mode.
 
-    A checkpoint of one of the `bcap_*` tasks needs no `model`, and gives the task's network.
+    Args:
+        path: A Lightning checkpoint or a saved state dict.
+        model: The same architecture at any widths, which is resized in place. A checkpoint of one of the `bcap_*`
+            tasks needs none, and gives the task's network.
+
+    Example:
+        >>> _ = merge_units(model, loader, LeastSquares(widths=[9]))
+        >>> torch.save(model.state_dict(), "merged.pt")
+        >>> load("merged.pt", nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2)))[0]
+        Linear(in_features=8, out_features=9, bias=True)
     """
     stored = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
     state = stored.get("state_dict", stored)

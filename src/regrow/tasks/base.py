@@ -17,7 +17,7 @@ from regrow.tasks.history import History
 from regrow.tasks.memory import require_memory
 
 _SHORT_WINDOWS, _BATCH_STEPS = 16, 1000
-"""A batch ends after this many windows or steps. Lightning's cost is then small, and a signal is still heard soon."""
+"""A batch ends after this many windows or steps. Lightning's cost is then small, and a signal is handled soon."""
 
 
 class Task(LightningModule):

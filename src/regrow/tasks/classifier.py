@@ -20,10 +20,30 @@ from regrow.tasks.memory import require_memory
 
 
 class Classifier(Task):
-    """One seed's network, on any LightningDataModule of (inputs, class) batches.
+    """One seed's perceptron, trained on the cross-entropy, for the experiments of Brantley 2016.
 
-    The learning rate follows a cosine to 0. `steps` counts examples, and if given replaces `epochs`, rounded up.
-    There is a row every `log_every` epochs and at the end, after any merge. `regularisers` go to `perceptron`.
+    That source gives no training recipe, so this one is ours. The learning rate follows a cosine to 0.
+
+    Args:
+        seeds: A sequence of one seed.
+        data: Any LightningDataModule of (inputs, class) batches. Its validation and test errors are logged.
+        optimizer: Called as `optimizer(parameters, lr=lr)`.
+        lr: The learning rate at the start.
+        steps: Counts examples, and if given replaces `epochs`, rounded up.
+        epochs: Passes over the training data.
+        hidden: The hidden layers' widths.
+        label_smoothing: Of the cross-entropy.
+        log_every: There is a row of metrics every this many epochs and at the end, after any merge.
+        activation: "relu", "sigmoid", "tanh" or "gelu".
+        **regularisers: For `perceptron`: the rates `dropout`, `input_dropout` and `drop_connect`, and the flag
+            `batch_norm`. All are off by default.
+
+    Example:
+        >>> from regrow.data.classification import Iris
+        >>> task = Classifier([0], Iris(), torch.optim.Adam, lr=0.01, epochs=5, hidden=[20], dropout=0.1)
+        >>> fit(task, BCAP(LeastSquares(widths=[6])))
+        >>> task.history.values()[:, task.metrics.index("width_1"), 0].tolist()
+        [20.0, 20.0, 20.0, 20.0, 6.0]
     """
 
     def __init__(

@@ -16,10 +16,29 @@ from regrow.tasks.mnist_train import MnistTrain, Networks, evaluate
 
 
 class MnistPrune(StreamTask):
-    """Trained networks, frozen, meet training images drawn with replacement.
+    """Trained networks, frozen, meet training images drawn with replacement (Shah 2023, section 4.2.2).
 
-    `training` is passed to `MnistTrain`. The test set is evaluated in the first and last row and
-    every `test_every` rows.
+    A row's errors are over its last 1,000 steps at most. The thesis's text has `rmse`, but its plots show `mae`, so
+    both are logged. The test set's errors are our addition.
+
+    Args:
+        seeds: One independent run for each, all computed at once.
+        data: The images and their labels.
+        networks: A cache, which trains and stores the networks that it lacks.
+        steps: Images that each network meets, one at a step.
+        log_every: Steps between rows of metrics. A row comes before any pruning at its step.
+        log_start: A step with which the rows are in phase, such as the first pruning event's.
+        test_every: The test set is evaluated in the first and last row, and every this many rows.
+        window: The most steps that are computed at once.
+        **training: For `MnistTrain`: `epochs`, `lr`, `batch_size` and `hidden`.
+
+    Example:
+        >>> from regrow.data.mnist import EvenOdd
+        >>> from regrow.jobs.networks import NetworkCache
+        >>> task = MnistPrune([0], EvenOdd(), NetworkCache("results"), steps=300, log_every=100, epochs=1)
+        >>> fit(task, WeightPruner(Magnitude(), every=100, amount=554))
+        >>> task.history.values()[:, task.metrics.index("sparsity"), 0].tolist()
+        [0.0, 0.1, 0.2]
     """
 
     metrics = ("rmse", "mae", "sparsity", "test_rmse", "test_error_pct")

@@ -27,9 +27,27 @@ class Networks(Protocol):
 
 
 class MnistTrain(StreamTask):
-    """Plain SGD on the squared error, from PyTorch's default initialisation, with a row for each epoch.
+    """Trains the networks that tell odd digits from even ones (Shah 2023, section 4.2.1), with a row for each epoch.
 
-    `steps` counts examples and replaces `epochs` when it is given.
+    They have ReLU units, one sigmoid output and no biases, and learn by plain SGD on the squared error, from PyTorch's
+    default initialisation. The default has the 5,540 weights of the thesis's experiments; its text says four layers.
+
+    Args:
+        seeds: One independent run for each, all computed at once.
+        data: The images and their labels.
+        steps: Counts examples, and replaces `epochs` when it is given.
+        epochs: Passes over the training images.
+        lr: The step size.
+        batch_size: Examples in each update.
+        hidden: The hidden layers' widths.
+        networks: A cache, such as `regrow.jobs.networks.NetworkCache`, that stores the networks for `MnistPrune`.
+
+    Example:
+        >>> from regrow.data.mnist import EvenOdd
+        >>> task = MnistTrain([0, 1], EvenOdd(), epochs=2)
+        >>> fit(task)
+        >>> task.parameter_count(), task.history.values().shape  # Epochs, metrics and seeds.
+        (5540, (2, 4, 2))
     """
 
     metrics = ("rmse", "mae", "test_rmse", "test_error_pct")

@@ -102,7 +102,30 @@ class _Online(StreamTask):
 
 
 class SlowRegression(_Online):
-    """Squared error on `FlippingBits`. `hidden=[]` is the linear learner."""
+    """Slowly changing regression (Dohare et al., 2024): squared error on `FlippingBits`, by SGD at batch size 1.
+
+    The inputs are bits, and the target is a fixed network of threshold units. `mse` is taken before each update.
+    `dead_pct`, `weight_size` and `effective_rank` follow the loss of plasticity.
+
+    Args:
+        seeds: One independent run for each, all computed at once.
+        steps: Examples, one at a step.
+        slow_bits: Inputs that stay the same for `flip_every` steps.
+        fast_bits: Inputs that are redrawn at each step.
+        flip_every: Steps between changes of the slow bits.
+        flip_one: Whether one slow bit flips at a change. If not, all are redrawn.
+        target_units: The width of the target network.
+        log_every: Steps between rows of metrics.
+        hidden: The learner's hidden widths. `[]` is the linear learner.
+        **learner: `activation` ("relu", "tanh" or "sigmoid"), `lr` (0.01), `l2` (0) and `window`, the most steps
+            that are computed at once (2,000).
+
+    Example:
+        >>> task = SlowRegression([0, 1], steps=2000, flip_every=500, log_every=1000, activation="tanh")
+        >>> fit(task, GenerateAndTest(Contribution(), rate=1e-3, maturity=100))  # Continual backprop.
+        >>> list(task.history.steps), task.metrics
+        ([1000, 2000], ('mse', 'dead_pct', 'weight_size', 'effective_rank'))
+    """
 
     metrics = ("mse", *_HEALTH)
     probes = 200
@@ -130,7 +153,26 @@ class SlowRegression(_Online):
 
 
 class PermutedMnist(_Online):
-    """Cross-entropy on `PermutedImages`, with a row for each task. `steps`, if given, replaces `tasks`."""
+    """Online permuted MNIST (Dohare et al., 2024): cross-entropy on `PermutedImages`, by SGD at batch size 1.
+
+    A task is one pass over the training images under a new permutation of the pixels, and has one row of metrics.
+    These are as for `SlowRegression`, with `error_pct` and `accuracy_pct` in place of `mse`.
+
+    Args:
+        seeds: One independent run for each, all computed at once.
+        steps: Counts examples, and if given replaces `tasks`.
+        tasks: The number of permutations.
+        data_dir: Where MNIST is, or is downloaded to. By default $REGROW_DATA_DIR, or else the user's cache.
+        hidden: The hidden layers' widths.
+        **learner: `activation` ("relu", "tanh" or "sigmoid"), `lr` (0.01), `l2` (0) and `window`, the most steps
+            that are computed at once (2,000).
+
+    Example:
+        >>> task = PermutedMnist([0], tasks=2, hidden=[10], lr=0.003)
+        >>> fit(task)
+        >>> (task.history.values()[:, task.metrics.index("accuracy_pct"), 0] > 20).tolist()  # Chance is 10.
+        [True, True]
+    """
 
     metrics = ("error_pct", "accuracy_pct", *_HEALTH)
     probes = 2000

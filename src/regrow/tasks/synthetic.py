@@ -22,10 +22,37 @@ _WINDOW_FLOATS = 2**22
 
 
 class Synthetic(StreamTask):
-    """Sigmoid features, normalised online (Alg. 4), under a linear readout that learns by SGD.
+    """Sigmoid features, normalised online, under a linear readout that learns by SGD (Shah 2023, ch. 6 and Alg. 4).
 
-    `correlated_pct` is the share of features older than `maturity` that are correlated with another such
-    feature. It costs O(features^2), and `correlations=False` leaves it out.
+    A feature h becomes `z = (h - mean) / sqrt(variance)`, and then `w <- w + lr * ((y - w.z) * z - l2 * w)`. The target
+    y comes from a fixed teacher of the same form. The defaults follow the thesis's experiments; its text has
+    `input_limit=1` and `teacher="raw"`.
+
+    Args:
+        seeds: One independent run for each, all computed at once.
+        steps: Examples, one at a step.
+        features: The learner's width.
+        teacher_features: The teacher's width.
+        inputs: Their number. Each feature reads a random subset, with weights from U(-1, 1).
+        input_limit: Inputs come from U(-input_limit, input_limit).
+        teacher: Its features are "raw", "centred" on 0.5, or "standardised": centred, and scaled by a deviation
+            that we measure once, where the thesis's experiments track it.
+        lr: The step size.
+        l2: The weight decay.
+        normaliser_decay: Of the running mean and variance.
+        variance_floor: The least that the running variance can be.
+        correlations: Whether to log `correlated_pct`, the share of mature features with a correlation |r| > 0.85
+            to another mature one. It costs O(features^2).
+        maturity: For that metric, a feature older than this many steps is mature.
+        log_every: Steps between rows of metrics. `mse` is taken before the update, over a row's last 1,000 steps.
+        window: The most steps that are computed at once.
+
+    Example:
+        >>> task = Synthetic([0, 1], steps=3000, log_every=1000)
+        >>> replacer = GenerateAndTest(Activation(), every=1000, newborn="median")
+        >>> fit(task, replacer, Decorrelator(AllPairs()))
+        >>> list(task.history.steps), replacer.history["removed"].tolist()  # A fifth of the 25 features go.
+        ([1000, 2000, 3000], [5, 5, 5])
     """
 
     metrics = ("mse", "correlated_pct")
