@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import pickle
 import weakref
 
 import pytest
@@ -14,7 +15,7 @@ from test_model_pruning import METHODS
 from torch import nn
 
 import regrow
-from regrow.callbacks import BCAP, WeightPruner
+from regrow.callbacks import BCAP, GenerateAndTest, WeightPruner
 from regrow.criteria import Activation, Dropout, Gradient, Magnitude, Signed
 from regrow.driver.recorder import Recorder
 from regrow.errors import InputError
@@ -165,3 +166,48 @@ def test_what_attach_cannot_do_is_refused_by_name():
         merge_units(network, batches(), LeastSquares(widths=[5, 5]), optimizers=[optimizer])
         with pytest.raises(InputError, match=r"0\.weight was replaced"):
             step(network, optimizer, *next(iter(batches())))
+
+
+@pytest.mark.parametrize("name", ONLINE)
+def test_callbacks_that_meet_a_fresh_model_start_anew(name):
+    callbacks = ONLINE[name]()
+    first, second = mlp(), mlp()
+    runs = [plain_loop(network, callbacks, batches(), epochs=2).history for network in (first, second)]
+    assert same_state(first, second)
+    assert runs[0].equals(runs[1])
+
+
+def test_a_model_that_was_compiled_and_has_run_is_observed():
+    compiled = torch.compile(network := mlp(), backend="aot_eager")
+    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    step(compiled, optimizer, *next(iter(batches())))
+    with regrow.attach(network, optimizer, pruner := WeightPruner(Gradient(), 1)):
+        step(compiled, optimizer, *next(iter(batches())))
+    assert pruner.state["criterion"]["trace"].any()
+
+
+def test_a_copy_made_during_the_run_is_saved_without_this_package():
+    network = mlp()
+    with regrow.attach(network, torch.optim.SGD(network.parameters(), 0.1), WeightPruner(Signed(), 1)):
+        saved = pickle.dumps(copy.deepcopy(network))
+    assert b"regrow" not in saved
+    assert torch.equal(pickle.loads(saved)(torch.ones(2, 6)), network(torch.ones(2, 6)))
+
+
+class Slow(torch.optim.SGD):
+    """Keeps a copy of the weights, as Lookahead does."""
+
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            self.state[parameter]["slow"] = parameter.detach().clone()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(torch.optim.Rprop, "step_size"), (Slow, "slow")])
+def test_a_new_unit_gets_the_state_that_its_optimizer_starts_with(kind, name):
+    network = mlp()
+    optimizer = kind(network.parameters(), 0.01)
+    with regrow.attach(network, optimizer, GenerateAndTest(Magnitude(), every=3, layers="0")) as run:
+        for batch in [*batches()][:3]:
+            step(network, optimizer, *batch)
+    new, weight = list(run.history.units[0]), network[0].weight
+    assert torch.equal(optimizer.state[weight][name][new], weight[new] if kind is Slow else torch.full((2, 6), 0.01))

@@ -31,7 +31,9 @@ def test_an_example_learns_and_exports(monkeypatch, tmp_path, name, sparsity, ac
 
 def test_both_forms_of_the_criterion_in_the_docs_agree_on_a_fast_task_and_a_users_model():
     traces = []
-    for source in re.findall(r"```python\n(.*?)```", (DOCS / "own-criterion.md").read_text(encoding="utf-8"), re.DOTALL):
+    for source in re.findall(
+        r"```python\n(.*?)```", (DOCS / "own-criterion.md").read_text(encoding="utf-8"), re.DOTALL
+    ):
         exec(source, names := {})
         pruners = [WeightPruner(names["Energy"](0.9), every) for every in (10, 2)]
         fit(task := small_prune_task([0], 6, [5], steps=100), pruners[0])

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import regrow
 from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Activation, Contribution, Dropout, Gradient, Magnitude, Signed
-from regrow.errors import SettingWarning
+from regrow.errors import InputError, SettingWarning
 from regrow.generators import GradientGrowth
 
 
@@ -159,6 +159,14 @@ def checkpointed(reentrant):
     return update
 
 
+def after_clearing_the_data(network, optimizer, x, y):
+    (5 * network(x)).sum().backward()
+    for parameter in network.parameters():
+        parameter.grad.data.zero_()
+    functional.cross_entropy(network(x), y).backward()
+    optimizer.step()
+
+
 def after_a_diverged_batch(network, optimizer, x, y):
     optimizer.zero_grad()
     network(x * torch.nan).sum().backward()
@@ -166,7 +174,9 @@ def after_a_diverged_batch(network, optimizer, x, y):
 
 
 @pytest.mark.parametrize("kind", [Activation, Gradient, Signed])
-@pytest.mark.parametrize("update", [by_hand, checkpointed(False), checkpointed(True), after_a_diverged_batch])
+@pytest.mark.parametrize(
+    "update", [by_hand, checkpointed(False), checkpointed(True), after_clearing_the_data, after_a_diverged_batch]
+)
 def test_other_ways_to_the_same_gradient(update, kind):
     torch.testing.assert_close(trace_under(update, kind()), trace_under(usual, kind()), rtol=1e-5, atol=1e-9)
 
@@ -203,7 +213,7 @@ def test_an_optimizer_that_never_steps_is_named():
     optimizers[1].step()
     with pytest.warns(SettingWarning) as caught:
         run.detach()
-    assert "RMSprop did not" in str(caught[0].message)
+    assert "RMSprop (optimizer 1) did not" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("kind", [Activation, Gradient, Signed])
@@ -216,3 +226,34 @@ def test_a_diverged_batch_whose_gradient_is_mended_leaves_the_trace_alone(kind):
         optimizer.step()
 
     assert torch.equal(trace_under(update, kind()), torch.zeros(1, 190))
+
+
+def test_an_optimizer_that_starts_late_is_waited_for_only_so_long():
+    (model, optimizers), pruner = gan(), WeightPruner(Magnitude(), 1, sparsity=0.5, end=10)
+    with pytest.warns(SettingWarning, match="optimizer 2. has not stepped"), regrow.attach(model, optimizers, pruner):
+        for _ in range(110):
+            model.generator(torch.ones(1, 4)).sum().backward()
+            optimizers[0].step()
+    assert {name: int((~mask).sum()) for name, mask in pruner.masks.items() if "critic" in name}.popitem()[1] == 0
+    assert pruner.history.removed.sum() == 28
+
+
+def test_what_the_scores_cannot_see_is_named():
+    def penalised(network, optimizer, x, y):
+        (slope,) = torch.autograd.grad(score := network(x.requires_grad_()).sum(), x, create_graph=True)
+        (score + slope.square().sum()).backward()
+        optimizer.step()
+
+    with pytest.warns(SettingWarning, match="gradient penalty"):
+        trace_under(penalised, Gradient())
+
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return self[2](checkpoint(self[1], self[0](x), use_reentrant=True))
+
+    network = Checkpointed(nn.Linear(6, 5), nn.Linear(5, 5), nn.Linear(5, 3))
+    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    for layers in None, "[12]":
+        run = regrow.attach(network, optimizer, WeightPruner(Signed(labels=False), 5, layers=layers))
+        with pytest.raises(InputError, match="use_reentrant=False"), run:
+            usual(network, optimizer, *next(iter(batches())))

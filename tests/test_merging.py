@@ -8,7 +8,7 @@ import scipy.sparse.csgraph
 import torch
 from helpers import fit
 from lightning.pytorch.callbacks import ModelCheckpoint
-from models import Plain, batches, convnet, mlp, transformer
+from models import Plain, batches, mlp, transformer
 from torch import nn
 
 from regrow.callbacks import BCAP
@@ -215,8 +215,8 @@ def test_it_merges_when_a_step_limit_ends_training():
         (mlp(lambda: nn.LayerNorm(10)), None, r"network\.0 cannot be merged: they pass through LayerNorm"),
         (mlp(lambda: nn.Softmax(1)), None, r"network\.0 cannot be merged: they pass through Softmax"),
         (mlp(), "network.6", r"network\.6 cannot be merged: it is an output layer"),
-        (convnet(), "network.0", r"network\.0 matches no layer"),
-        (convnet(), None, "no hidden layer"),
+        (mlp(), "network.1", r"network\.1 matches no layer"),
+        (nn.Linear(6, 3), None, "no hidden layer"),
     ],
 )
 def test_a_layer_that_cannot_be_merged_is_refused_by_name(network, layers, message):

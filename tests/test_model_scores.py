@@ -188,10 +188,6 @@ def test_the_extra_pass_meets_the_same_dropout_draws():
 
 @pytest.mark.parametrize("criterion", [Activation(), Gradient()], ids=type)
 def test_a_layer_that_cannot_be_observed_raises(criterion):
-    with pytest.raises(InputError, match=r"cannot observe network\.0\.self_attn\.in_proj_weight"):
-        trace_of(criterion, transformer(), batches((4, 6)))
-    with pytest.raises(InputError, match=r"cannot observe network\.0\.self_attn\.out_proj\.weight"):
-        trace_of(criterion, transformer(), batches((4, 6)), nn.Linear)
     model = Plain(mlp())
     model.spare = nn.Linear(2, 2)
     with pytest.raises(InputError, match=r"cannot observe spare\.weight"):
@@ -202,7 +198,7 @@ def test_a_frozen_layer_has_no_gradient_score():
     network = mlp()
     network[0].requires_grad_(False)
     with pytest.raises(InputError, match=r"No gradient reaches network\.0\.weight"):
-        trace_of(Gradient(), network, batches(), "network.0")
+        fit(Plain(network), WeightPruner(Gradient(), 2, layers="network.0"), data=batches(), max_epochs=1)
     assert trace_of(Activation(), network, batches(), "network.0").all()
     assert trace_of(Dropout(0.5), network, batches(), "network.0").any()
 

@@ -6,18 +6,15 @@ import pytest
 import torch
 from helpers import fit
 from lightning import Callback
-from models import SHAPES, Plain, Watched, batches, convnet, mlp, seeded, transformer
+from models import SHAPES, Plain, Watched, batches, convnet, mlp, seeded
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from regrow.callbacks import Decorrelator, GenerateAndTest, WeightPruner
 from regrow.criteria import Activation, Contribution, Dropout, Gradient, Magnitude, Refit
-from regrow.errors import InputError
 from regrow.estimators import AllPairs, RandomPairs
 from regrow.generators import Screened
 from regrow.models import export
-from regrow.models.coupling import couplings
-from regrow.models.layers import Layer
 
 
 def newest(replacer, name):
@@ -134,18 +131,6 @@ class Residual(nn.Module):
         h = self.inner(x)
         x = self.head(x + self.outer(h * torch.sigmoid(h)))
         return self.last(nn.functional.dropout(x, 0.1, self.training).view(x.size(0), -1)).log_softmax(1)
-
-
-def test_coupled_layers():
-    def names(model, layers=None):
-        return [coupling.name for coupling in couplings(model, layers, Layer, "replaced")]
-
-    assert names(Residual()) == ["inner", "head"]
-    assert names(Plain(transformer())) == ["network.0.linear1"]
-    with pytest.raises(InputError, match="units of outer cannot be replaced: they join another path"):
-        names(Residual(), "outer")
-    with pytest.raises(InputError, match="units of 0 cannot be replaced: they pass through LayerNorm"):
-        names(mlp(lambda: nn.LayerNorm(10)))
 
 
 @pytest.mark.parametrize(("make", "shape"), [*SHAPES.items(), (seeded(Residual), (2, 3))])

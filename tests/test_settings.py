@@ -58,9 +58,9 @@ def test_mixed_needs_something_that_prunes():
     with pytest.raises(InputError, match="Mixed switches at a sparsity"):
         fit(Plain(mlp()), GenerateAndTest(Mixed(), every=2), data=batches(), max_epochs=1)
     replacer, pruner = GenerateAndTest(Mixed(0.2), every=2), WeightPruner(Magnitude(), 2, 190, 0.9)
-    fit(Plain(mlp()), replacer, pruner, data=batches(), max_steps=2)
+    fit(model := Plain(mlp()), replacer, pruner, data=batches(), max_steps=2)
     gradient = replacer.state["criterion"]["trace"][0].clone()
-    fit(Plain(mlp()), replacer, pruner, data=batches(), max_steps=1)
+    fit(model, replacer, pruner, data=batches(), max_steps=1)
     assert torch.equal(replacer.state["criterion"]["trace"][0], gradient)
 
 
@@ -105,5 +105,5 @@ def test_a_streaming_task_says_so_too_and_refuses_what_it_would_ignore():
     with pytest.warns(SettingWarning, match="reaches only 10.0%"):
         fit(small_prune_task([0], 5, [5], steps=30), WeightPruner(Magnitude(), 10, sparsity=0.5))
     for setting in {"layers": "0"}, {"seed": 1}:
-        with pytest.raises(InputError, match="Drop `layers` and `seed`"):
+        with pytest.raises(InputError, match="Drop `layers`, `exclude` and `seed`"):
             fit(small_prune_task([0], 5, [5], steps=30), WeightPruner(Magnitude(), 10, **setting))

@@ -20,7 +20,7 @@ def merging(bench: Bench) -> Table:
 
     from regrow.data.classification import Mnist
     from regrow.merging import Grouped, LeastSquares, Pairwise
-    from regrow.merging.model import measure, merge, mergeable
+    from regrow.merging.model import groups_of, measure, merge
 
     yield "Work", "Seconds"
     torch.set_num_threads(1)
@@ -35,11 +35,11 @@ def merging(bench: Bench) -> Table:
     wide = perceptron(784, 4096, 10)
     for label, model, data, widths in ("800-800", network, batches, [795, 509]), ("4,096", wide, batches[:24], [2048]):
         began = time.perf_counter()
-        moments = measure(model, mergeable(model, None, Grouped()), data)
+        moments = measure(model, groups_of(model, data[0], Grouped()), data)
         if model is network:
             yield f"{label}: the pass for the Gram matrices", f"{time.perf_counter() - began:.1f}"
         for merger in Grouped(), Pairwise(widths=widths), LeastSquares(widths=widths):
-            coupled, began = mergeable(copy.deepcopy(model), None, merger), time.perf_counter()
+            coupled, began = groups_of(copy.deepcopy(model), data[0], merger), time.perf_counter()
             merge(coupled, moments, merger)
             yield f"{label}: `{type(merger).__name__}` search and merge", f"{time.perf_counter() - began:.2f}"
     models = {widths: perceptron(784, *widths, 10) for widths in [(800, 800), (795, 509), (480, 280)]}

@@ -126,7 +126,13 @@ def attach(
     unwrapped = [_unwrapped(each) for each in (optimizers if isinstance(optimizers, Sequence) else [optimizers])]
     if not unwrapped:
         raise InputError("attach needs an optimizer, whose updates are the steps.")
-    return Attachment(lambda saved: Driver(model, unwrapped, callbacks, saved, averages, _ranks(model)))
+
+    def start(saved: Mapping[str, Any] | None) -> Driver:
+        driver = Driver(model, unwrapped, callbacks, saved, averages, _ranks(model))
+        driver.begin()
+        return driver
+
+    return Attachment(start)
 
 
 def _unwrapped(optimizer: Any) -> Optimizer:

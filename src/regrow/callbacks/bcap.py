@@ -19,12 +19,15 @@ from regrow.engine.events import Events
 from regrow.engine.schedules import Periodic
 from regrow.errors import InputError, SettingWarning, checked, whole
 from regrow.merging import Grouped, Merged, Merger
-from regrow.merging.model import Forward, call_on_inputs, measure, mergeable, shrink
+from regrow.merging.model import Forward, call_on_inputs, measure, mergeable, runner, shrink
 from regrow.models.averages import averages_of
-from regrow.models.coupling import Coupling
-from regrow.models.layers import Selection
+from regrow.models.coverage import Coverage
+from regrow.models.layers import Selection, selected
+from regrow.models.products import is_layer
 from regrow.models.surgery import resize_like
 from regrow.models.taps import Tap
+from regrow.models.units.groups import UnitGroup
+from regrow.models.units.tracing import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +46,7 @@ class BCAP(Callback):
         start: The epochs before the first merge. Alone, it asks for one merge.
         layers: Names, patterns or types. By default, all hidden Linear layers that an optimizer trains.
         forward: `forward(model, batch)` runs a batch that is not of the form (inputs, ...).
+        exclude: Names, patterns or types of layers whose units stay.
 
     Example:
         >>> bcap = BCAP(LeastSquares(widths=[9]))
@@ -60,9 +64,13 @@ class BCAP(Callback):
         start: int | None = None,
         layers: Selection = None,
         forward: Forward = call_on_inputs,
+        exclude: Selection = None,
     ) -> None:
         self.merger = checked("merger", merger or Grouped(), Merger, "bcap or least_squares")
-        self.layers, self.forward = layers, forward
+        self.layers, self.exclude, self.forward = layers, exclude, forward
+        self.coverage: dict[str, str] = {}
+        self._trace: Trace | None = None
+        self._groups: list[UnitGroup] = []
         self.start = None if start is None else max(1, whole("start", start, least=0))
         self.schedule = None if every is None else Periodic(every, self.start)
         self.merges: list[Merged] = []
@@ -101,26 +109,33 @@ class BCAP(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_resizing()
-        self._coupled(trainer)
+        selected(pl_module, self.layers, self.exclude, is_layer)
         if (self.schedule or self.start) and any(isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers):
             raise InputError("LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end.")
-        self._runs_batches, self._epoch_length = False, 0
+        self._groups, self._epoch_length = [], 0
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._epoch_length = max(self._epoch_length, batch_idx + 1)
-        if not self._runs_batches:  # Find out now, and not after the last epoch.
-            self._runs_batches, self._merged_at = True, -1
-            try:
-                measure(pl_module, self._coupled(trainer), [batch], self._forward(trainer))
-            except (NotImplementedError, TypeError) as error:
-                advice = "Give the model a forward method, or pass forward=lambda model, batch: ..."
-                raise InputError(f"BCAP cannot run a batch ({error}). {advice}") from error
+        if self._groups:
+            return
+        self._merged_at, self._run = -1, runner(pl_module, batch, self._forward(trainer))
+        try:
+            self._trace = Trace(pl_module).run(self._run)
+        except (NotImplementedError, TypeError) as error:
+            advice = "Give the model a forward method, or pass forward=lambda model, batch: ..."
+            raise InputError(f"BCAP cannot run a batch ({error}). {advice}") from error
+        self._find_groups(trainer)  # Refuse now, before any training.
+        self._trace.start()  # The training step may show more readers.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Before the last validation and checkpoint, which come after it in the list of Callbacks."""
+        if self._trace:
+            self._trace.stop()
+            self._find_groups(trainer).announce("BCAP")
+            self._trace = None
         last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
         if not (self.schedule or self.start) and (last_epoch or 0 <= trainer.max_steps <= trainer.global_step):
             self._merge(trainer)
@@ -141,6 +156,11 @@ class BCAP(Callback):
             message = f"BCAP never acts: its first merge is after epoch {first}, and training ended before."
             warnings.warn(f"{message} Lower `start` or `every`.", SettingWarning, stacklevel=1)
 
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._trace:
+            self._trace.stop()
+        self._trace = None
+
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stop_resizing()
 
@@ -156,15 +176,19 @@ class BCAP(Callback):
         self.events.load_state_dict(state_dict.get("events", []))
 
     def __getstate__(self) -> dict[str, Any]:
-        return lightning.without_loggers(vars(self)) | {"_resizing": None}
+        return lightning.without_loggers(vars(self)) | {"_resizing": None, "_trace": None, "_groups": [], "_run": None}
 
-    def _coupled(self, trainer: Trainer) -> list[Coupling]:
-        return mergeable(trainer.lightning_module, self.layers, self.merger, trainer.optimizers)
+    def _find_groups(self, trainer: Trainer) -> Coverage:
+        assert self._trace
+        choice = self.layers, self.exclude
+        self._groups, coverage = mergeable(self._trace, self._run, choice, self.merger, trainer.optimizers)
+        self.coverage = coverage.as_dict()
+        return coverage
 
     def _merge(self, trainer: Trainer) -> bool:
         if self._merged_at == trainer.global_step or not self._epoch_length:
             return False
-        model, coupled = trainer.lightning_module, self._coupled(trainer)
+        model, coupled = trainer.lightning_module, self._groups
         first_widths = {merged.layer: merged.before for merged in reversed(self.merges)}
         with while_layers_shrink(trainer):
             self.merges += shrink(

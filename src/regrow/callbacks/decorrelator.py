@@ -38,6 +38,8 @@ class Decorrelator(MethodCallback[Part]):
         8
     """
 
+    announces = False
+
     def __init__(
         self,
         estimator: Estimator,
@@ -54,7 +56,7 @@ class Decorrelator(MethodCallback[Part]):
 
     def serve(self, replacer: Method, first_event: int) -> None:
         """It works on the layers of the `GenerateAndTest`, which calls this."""
-        self.choice, self._first_event = replace(self.choice, layers=replacer.choice.layers), first_event
+        self.choice, self._first_event = replace(replacer.choice, seed=self.choice.seed), first_event
 
     def meet(self, methods: Sequence[Method]) -> None:
         if all(method.prunes or isinstance(method, Decorrelator) for method in methods):

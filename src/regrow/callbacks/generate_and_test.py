@@ -49,8 +49,10 @@ class GenerateAndTest(MethodCallback[Part]):
         maturity: Only units older than this many steps can go.
         newborn: A weight criterion's trace for a new unit is "corrected" for its age, or starts at the layer's
             "median" utility, as in the thesis's experiments. Unit criteria always correct for age.
-        layers: Names, patterns or types. By default, all hidden layers that an optimizer trains, with their readers.
+        layers: Names, patterns, types or declared `Group`s. By default, all hidden layers that an optimizer trains,
+            but for residual paths.
         seed: Of its random draws. By default, torch's initial seed.
+        exclude: Names, patterns or types of layers whose units stay.
 
     Example:
         >>> replacer = GenerateAndTest(Activation(decay=0.9), every=10, share=0.25)
@@ -72,8 +74,9 @@ class GenerateAndTest(MethodCallback[Part]):
         newborn: str = "corrected",
         layers: Selection = None,
         seed: int | None = None,
+        exclude: Selection = None,
     ) -> None:
-        super().__init__(layers, seed)
+        super().__init__(layers, seed, exclude)
         median, self._switch = one_of("newborn", newborn, ("corrected", "median")) == "median", 0.0
         if not isinstance(criterion, UnitCriterion):
             self._switch = checked("unit criterion", criterion, Criterion, "activation, magnitude or refit").switch
@@ -104,7 +107,9 @@ class GenerateAndTest(MethodCallback[Part]):
                 "Mixed switches at a sparsity, and replacing units prunes no weights. Use gradient or dropout instead."
             )
         if self._decorrelator and isinstance(self.criterion, Refit):
-            raise InputError("Refit already removes redundant units, and takes no Decorrelator. Use estimator=none.")
+            raise InputError(
+                "Refit already removes redundant units, and takes no Decorrelator. Leave it out: estimator=none."
+            )
         uneven = self.generator.looks_back or (self._decorrelator and self._decorrelator.extra)
         if self.rate and uneven and len(self.part.units[0].seeds) > 1:
             raise InputError(

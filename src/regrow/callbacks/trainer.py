@@ -21,7 +21,7 @@ class _Fit:
     """One `trainer.fit`. A streaming task calls the engine itself, and any other module gets a `Driver`."""
 
     def __init__(self, trainer: Trainer, saved: Mapping[str, Any] | None, finished: bool = False) -> None:
-        self._finished = finished
+        self._finished = self._forecast = finished
         self.trainer, model, monitored = trainer, trainer.lightning_module, bool(trainer.loggers)
         methods, self.driver = lightning.callbacks(trainer, MethodCallback), None
         if isinstance(model, Stream):
@@ -36,6 +36,9 @@ class _Fit:
     def forecast(self) -> None:
         """Warns now, and not after the last step, if the run's length is known and is too short."""
         trainer, network = self.trainer, self.engine.network
+        if self._forecast or not self.engine.ready:
+            return
+        self._forecast = True
         if network.steps:
             self.engine.warn_of_shortfalls(network.steps - self.engine.methods[0].part.position)
         elif trainer.lightning_module.automatic_optimization and 0 < trainer.estimated_stepping_batches < torch.inf:
@@ -44,6 +47,7 @@ class _Fit:
     def begin_batch(self) -> None:
         if self.driver:
             self.driver.follow(self.trainer.optimizers)
+            self.driver.begin()
             runs, model = self.driver.network.recorder.runs, self.trainer.lightning_module
             if runs and self.trainer.strategy.model is not model:  # Under DDP, that call is the training step.
                 runs.skip_next_call(model)
@@ -51,6 +55,7 @@ class _Fit:
     def end_batch(self) -> None:
         if self.driver:
             self.driver.network.masks.apply_where_changed()
+        self.forecast()
         if self.trainer.loggers and self.trainer._logger_connector.should_update_logs:
             self.log()
 

@@ -36,9 +36,10 @@ class WeightPruner(MethodCallback[Weights]):
         end: The step by which a cubic reaches `sparsity`.
         scope: "global" ranks all weights together, and "layer" keeps the layers equally sparse.
         growth: Also swaps weights at each event, at constant sparsity.
-        layers: Names, patterns or types. By default, all Linear, Conv and attention layers that an optimizer trains.
+        layers: Names, patterns or types. By default, all that an optimizer trains, but for embeddings.
         seed: Of its random draws. By default, torch's initial seed.
         keep_zeros: Whether the zeros of a model that was pruned before stay pruned.
+        exclude: Names, patterns or types of layers to leave alone.
 
     Example:
         >>> pruner = WeightPruner(Gradient(decay=0.9), every=5, sparsity=0.8, end=20)
@@ -63,8 +64,9 @@ class WeightPruner(MethodCallback[Weights]):
         layers: Selection = None,
         seed: int | None = None,
         keep_zeros: bool = True,
+        exclude: Selection = None,
     ) -> None:
-        super().__init__(layers, seed)
+        super().__init__(layers, seed, exclude)
         self.criterion = checked("weight criterion", criterion, Criterion, "magnitude, gradient or dropout")
         self.schedule = Sparsity(every, start, amount, sparsity, end)
         self.scope = one_of("scope", scope, ("global", "layer"))

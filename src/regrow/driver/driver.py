@@ -10,19 +10,21 @@ from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 from torch.optim import Optimizer
 
+from regrow.driver.hidden import HiddenLayers
 from regrow.driver.network import ModelNetwork
 from regrow.driver.parts import ModelPart
-from regrow.driver.recorder import Pass, Probe
+from regrow.driver.passes import Pass
+from regrow.driver.probe import Probe
 from regrow.driver.rounds import Round, Taken, is_finite, max_count, rounds, take
-from regrow.driver.steps import Steps
+from regrow.driver.steps import PATIENCE, Steps
 from regrow.engine import Engine, Method
 from regrow.engine.trials import Trials
 from regrow.errors import InputError, SettingWarning
 from regrow.models.layers import parameters_of
 from regrow.models.running import swapped
+from regrow.models.units.survey import IDLE, survey
+from regrow.models.units.tracing import Trace
 from regrow.views import Needs
-
-_LONG_WAIT = 100
 
 
 class Driver:
@@ -46,16 +48,8 @@ class Driver:
         self._parts = [cast(ModelPart, method.part) for method in methods]
         for part in self._parts:
             part.start()
-        for method in methods:
-            method.prepare(begin=False)
-        self._touched = {id(parameter): parameter for part in self._parts for parameter in part.touched}
-        self._left_frozen = {
-            id(parameter): name
-            for name, parameter in network.parameters.items()
-            if parameter.dim() > 1
-            and id(parameter) not in self._touched
-            and any(part.choice.layers is None and not part.trained(parameter) for part in self._parts)
-        }
+        self._trace = None if self.engine.ready else Trace(model)
+        self._survey_parts()
         self._needs: list[Needs] = []
         self._steps_ended = 0
         self._forget_step()
@@ -68,6 +62,55 @@ class Driver:
         self._trials: list[Trials] | None = None
         self._spilled = 0
 
+    def begin(self) -> None:
+        """Training is about to run. Units are found from all that it computes up to the end of its first step."""
+        if self._trace:
+            self._trace.start()
+
+    def _survey_parts(self) -> None:
+        """Takes in the parts' layers, and says which they are once all are known."""
+        self._touched = {id(parameter): parameter for part in self._parts for parameter in part.touched}
+        self._unwatched: dict[int, str] = {}
+        for method, part in zip(self.engine.methods, self._parts, strict=True) if self.engine.ready else ():
+            method.prepare(begin=False)
+            if method.coverage != (coverage := part.coverage.as_dict()) and method.announces:
+                part.coverage.announce(type(method).__name__)
+            method.coverage = coverage
+            for name, reason in coverage.items():
+                parameter = self.network.parameters.get(name, self.network.parameters.get(f"{name}.weight"))
+                if parameter is not None and (
+                    reason == IDLE.reason or ("not trained" in reason and not part.trained(parameter))
+                ):
+                    self._unwatched[id(parameter)] = (
+                        f"{name} {'did not run' if reason == IDLE.reason else 'was frozen'}"
+                    )
+
+    def _discover(self) -> bool:
+        """Whether the parts are ready. A step that ran no layer shows nothing."""
+        if self._trace and any(axis.produces for axis in self._trace.flows.links.axes.values()):
+            self._trace.stop()
+            for part in self._parts:
+                if isinstance(part, HiddenLayers):
+                    part.discover(survey(self._trace))
+            self._trace, self._needs = None, []
+            self.engine.check()
+            self._survey_parts()
+            self._listen()
+            self.steps.watch(self._trained())
+        return not self._trace
+
+    def _trained(self) -> set[int]:
+        return {id(p) for part in self._parts for p in part.touched if part.trained(p)}
+
+    def stop_waiting(self, optimizer: Optimizer) -> None:
+        self.network.learning.update((id(parameter), False) for parameter in parameters_of(optimizer))
+        _warn(
+            f"{self._name(optimizer)} has not stepped in {PATIENCE} updates. Steps now count without it, until it does."
+        )
+
+    def _name(self, optimizer: Optimizer) -> str:
+        return f"{type(optimizer).__name__} (optimizer {self.network.optimizers.index(optimizer) + 1})"
+
     def follow(self, optimizers: Sequence[Optimizer]) -> None:
         """For a loop that has made new optimizers."""
         if list(optimizers) != list(self.network.optimizers):
@@ -77,6 +120,8 @@ class Driver:
     def before_update(self, optimizer: Optimizer, loss_scale: float, ends_step: bool) -> None:
         parameters, network = parameters_of(optimizer), self.network
         network.masks.mask_assigned_gradients(parameters)
+        if ends_step and not self._discover():
+            return
         self._note_learning(parameters)
         if optimizer not in self.steps.awaited or not self._observing:
             return
@@ -91,7 +136,7 @@ class Driver:
         self.network.masks.apply(parameters)
         for key in recorder.probes.keys() & map(id, parameters):  # What a line search or an overflow has left.
             recorder.probes[key].clear()
-        if not ends_step:
+        if not ends_step or self._trace:
             return
         self._require_same_parameters()
         with self._outside_training():
@@ -106,20 +151,25 @@ class Driver:
         """Says what the run has left undone."""
         self.network.masks.apply()
         waited = self.steps.updates
-        if waited > (_LONG_WAIT if self._steps_ended else 0):
-            missing = ", ".join(type(optimizer).__name__ for optimizer in self.steps.missing())
+        if waited > (PATIENCE if self._steps_ended else 0):
+            missing = ", ".join(map(self._name, self.steps.missing()))
             _warn(f"The last {waited:,} updates made no step, since each optimizer must step, and {missing} did not.")
+        elif not self._steps_ended and not any(part.position for part in self._parts):
+            _warn("The Callbacks saw no step. Give them the optimizers that train the model.")
+            return
         idle = [
             weight.layer_name
             for part in self._parts
             for weight in part.weights
-            if weight.parameter.requires_grad and not part.may_change([weight.parameter])
+            if part.ready and weight.parameter.requires_grad and not part.may_change([weight.parameter])
         ]
         if idle:
             _warn(f"No gradient reached {', '.join(dict.fromkeys(idle))}, which the Callbacks therefore left alone.")
         self.engine.warn_of_shortfalls()
 
     def detach(self) -> None:
+        if self._trace:
+            self._trace.stop()
         self.engine.disconnect()
         for hooks in self.steps, self.network.recorder, self.network.masks:
             hooks.detach()
@@ -128,8 +178,7 @@ class Driver:
     def _hook(self, optimizers: Sequence[Optimizer]) -> Steps:
         if len(optimizers) > 1:  # Another optimizer may move the network between a pass and its replay.
             self.network.recorder.replays_exactly = False
-        trained = {id(p) for part in self._parts for p in part.touched if part.trained(p)}
-        return Steps(optimizers, trained, self)
+        return Steps(optimizers, self._trained(), self)
 
     def _listen(self) -> None:
         needs = [method.needs(method.part.position + 1) for method in self.engine.methods]
@@ -156,10 +205,10 @@ class Driver:
         learning = self.network.learning
         for parameter in parameters:
             key, has_gradient = id(parameter), parameter.grad is not None
-            if key in self._touched:
+            if key in self._touched or self._trace:
                 learning[key] = parameter.requires_grad and (has_gradient or learning.get(key, False))
-            elif has_gradient and parameter.requires_grad and (name := self._left_frozen.pop(key, None)):
-                _warn(f"{name} was frozen when the Callbacks began, and is left alone. To include it, use `layers`.")
+            elif has_gradient and parameter.requires_grad and (name := self._unwatched.pop(key, None)):
+                _warn(f"{name} at the start, and is left alone. Name it in `layers`, or start the Callbacks later.")
 
     def _observe(self) -> None:
         taken, network = list(self._taken.values()), self.network
@@ -199,10 +248,10 @@ class Driver:
         Several optimizers' passes cannot be observed apart, and there only each weight's latest is kept.
         """
         recorder = self.network.recorder
-        probes = list(recorder.probes.values())
-        if len(self.steps.awaited) > 1:
+        if len(self.steps.awaited) > 1 or not (max_count(recorder.probes.values()) and self._discover()):
             recorder.thin_out()
             return
+        probes = list(recorder.probes.values())
         taken = Taken({id(probe.weight.parameter): probe.passes for probe in probes}, 0, self.network.loss_factor)
         batches = rounds([taken])
         if max_count(probes) != self._spilled + len(batches):  # The gradients were cleared.

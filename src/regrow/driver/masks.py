@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from regrow.models.averages import Average
-from regrow.models.layers import Weight
+from regrow.models.optimizers import restarting
 from regrow.models.running import unfrozen
-from regrow.models.surgery import moments
+from regrow.models.weights import Weight
 
 _CHANCE = 1e-5
 """More than the share of exact zeros that a random draw or rounding leaves."""
@@ -31,7 +31,9 @@ class _Mask:
         self.version = self.weight.parameter.mul_(self._factors)._version
 
     def mask_gradient(self, parameter: Tensor) -> None:
-        if parameter.grad is not None:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = parameter.grad.coalesce() * self._factors
+        elif parameter.grad is not None:
             parameter.grad.data.mul_(self._factors)  # The recorder takes a new version for the loop's doing.
             self.gradient_masked = True
 
@@ -56,13 +58,12 @@ class Masks:
         """Weights that go or come lose their optimizer state."""
         if not (changed := remaining != self.remaining(weight)).any():
             return
-        for moment in moments(weight.parameter, optimizers):
-            moment.masked_fill_(changed.to(moment.device), 0)
         if id(weight.parameter) not in self._masks:
             self._masks[id(weight.parameter)] = _Mask(weight)
         self._masks[id(weight.parameter)].set(remaining)
         self.version += 1
-        self.apply([weight.parameter], averages=True)
+        with restarting(weight.parameter, optimizers, lambda tensor: (tensor, changed)):
+            self.apply([weight.parameter], averages=True)
 
     @torch.no_grad()
     def apply(self, parameters: Iterable[Tensor] | None = None, averages: bool = False) -> None:

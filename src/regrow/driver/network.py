@@ -7,16 +7,16 @@ from typing import TypeVar
 import torch
 from torch import nn
 from torch.distributed import ProcessGroup
+from torch.nn.modules.batchnorm import _NormBase
 from torch.optim import Optimizer
 
+from regrow.driver.hidden import HiddenLayers
 from regrow.driver.masks import Masks
-from regrow.driver.parts import ModelPart, ModelWeights
+from regrow.driver.parts import ModelPart, ModelWeights, other_layers
 from regrow.driver.recorder import Recorder
-from regrow.driver.units import HiddenLayers
-from regrow.errors import InputError
 from regrow.models.averages import averages_of
-from regrow.models.coupling import couplings
-from regrow.models.layers import Layer, Trained, chosen_weights, named_parameters, trained_by
+from regrow.models.layers import Trained, named_parameters, trained_by
+from regrow.models.weights import chosen_weights
 from regrow.views import Choice, Network
 from regrow.views.network import Saved
 
@@ -36,6 +36,7 @@ class ModelNetwork(Network):
         spill: Callable[[], None],
     ) -> None:
         self.model, self.optimizers, self.ranks = model, optimizers, ranks
+        self.subject = model
         self.averages = averages_of(model, averages)
         self.masks, self.recorder = Masks(self.averages), Recorder(model, spill)
         self.parameters = named_parameters(model)
@@ -46,18 +47,16 @@ class ModelNetwork(Network):
         self.default_seed = self.first_ranks(torch.initial_seed() % 2**63)
 
     def weights(self, choice: Choice, saved: Saved, keep_zeros: bool) -> ModelWeights:
+        embeddings = "mask" in saved or saved.get("embeddings", False)  # Format 1 took layers that are tied to one.
+
         def part(trained: Trained) -> ModelWeights:
-            weights = chosen_weights(self.model, choice.layers, trained)
+            weights = chosen_weights(self.model, choice.layers, choice.exclude, trained, embeddings)
             return ModelWeights(self, choice, saved, trained, weights, keep_zeros)
 
         return self._as_saved(part, saved)
 
     def units(self, choice: Choice, saved: Saved) -> HiddenLayers:
-        def part(trained: Trained) -> HiddenLayers:
-            coupled = couplings(self.model, choice.layers, Layer, "replaced", trained)
-            return HiddenLayers(self, choice, saved, trained, coupled)
-
-        return self._as_saved(part, saved)
+        return self._as_saved(lambda trained: HiddenLayers(self, choice, saved, trained), saved)
 
     def parameter_count(self) -> int:
         averaged = {id(p) for p in chain.from_iterable(average.module.parameters() for average in self.averages)}
@@ -74,13 +73,11 @@ class ModelNetwork(Network):
         now = trained_by(self.model, self.optimizers)
         if "layers" not in saved and "mask" not in saved:
             return part(now)
-        names = saved.get("trained", self.parameters)  # Format 1 took all layers to be trained.
-        then = {id(self.parameters[name]) for name in names if name in self.parameters}
+        known = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.MultiheadAttention | _NormBase | nn.PReLU
+        then = {id(self.parameters[name]) for name in saved.get("trained", ()) if name in self.parameters}
+        if "mask" in saved:  # Format 1 took all the layers that it knew to be trained.
+            then = {id(p) for module in self.model.modules() if isinstance(module, known) for p in module.parameters()}
         for trained in (lambda parameter: id(parameter) in then), now:
             if (candidate := part(trained)).matches(saved):
                 return candidate
-        earlier = ", ".join(f"{name} {list(shape)}" for name, shape in saved.get("layers", {}).items())
-        raise InputError(
-            f"The Callback's saved state is from other layers than it has now{f': {earlier}' if earlier else ''}. "
-            "Choose those again, or load only the model's weights and use a new Callback."
-        )
+        raise other_layers(saved)

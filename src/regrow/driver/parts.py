@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from regrow.driver.masks import earlier_pruning
-from regrow.driver.recorder import Pass
+from regrow.driver.passes import Pass
 from regrow.driver.view import ModelView, unobservable
-from regrow.models.layers import Trained, Weight
+from regrow.errors import InputError
+from regrow.models.coverage import Coverage, weight_coverage
+from regrow.models.layers import Trained
+from regrow.models.weights import Weight
 from regrow.ops import selection
 from regrow.views import Choice, Part
 from regrow.views.network import Saved, Weights
@@ -27,13 +30,18 @@ class ModelPart(Part):
         self, network: "ModelNetwork", choice: Choice, saved: Saved, trained: Trained, weights: Sequence[Weight]
     ) -> None:
         self.network, self.choice, self.trained, self._saved = network, choice, trained, saved
+        self.seeds = (int(saved.get("seed", network.default_seed if choice.seed is None else choice.seed)),)
+        self.steps_taken = int(saved.get("position", 0))
+        self.asked: set[Weight] = set()
+        self.asked_gradients: set[Weight] = set()
+        self.coverage = Coverage([], "")
+        self.hold(weights)
+
+    def hold(self, weights: Sequence[Weight]) -> None:
         self.weights, self.recorded = weights, list(weights)
         self.touched: Sequence[Tensor] = [weight.parameter for weight in weights]
         self.names, self.sizes = [weight.layer_name for weight in weights], [p.numel() for p in self.touched]
         self.shapes = [weight.shape for weight in weights]
-        self.seeds = (int(saved.get("seed", network.default_seed if choice.seed is None else choice.seed)),)
-        self.steps_taken = int(saved.get("position", 0))
-        self.asked: set[Weight] = set()
         self._mask_version = -1
         self._remaining: Tensor | None = None
         self.show({})
@@ -67,7 +75,9 @@ class ModelPart(Part):
     def mask(self) -> Tensor:
         """[1, W]."""
         if self._mask_version != (masks := self.network.masks).version:
-            self._mask = torch.cat([masks.remaining(weight).flatten() for weight in self.weights])[None]
+            self._mask = torch.cat([weight.oriented(masks.remaining(weight)).flatten() for weight in self.weights])[
+                None
+            ]
             self._mask_version, self._remaining = masks.version, None
         return self._mask
 
@@ -83,6 +93,10 @@ class ModelPart(Part):
             left_alone = probe and probe.ran and not self.may_change([weight.parameter])
             if weight in self.asked and probe and not (probe.seen or left_alone or self._was_trained(weight)):
                 raise unobservable(weight)
+            if weight in self.asked_gradients and probe and not probe.differentiated:
+                raise InputError(
+                    f"No gradient reaches {weight.name}. Unfreeze it before an event, or leave it out of `layers`."
+                )
 
     def matches(self, saved: Saved) -> bool:
         if "layers" in saved:
@@ -109,6 +123,14 @@ class ModelPart(Part):
         return bool(self._saved.get("learning", {}).get(weight.name))
 
 
+def other_layers(saved: Saved) -> InputError:
+    earlier = ", ".join(f"{name} {list(shape)}" for name, shape in saved.get("layers", {}).items())
+    return InputError(
+        f"The Callback's saved state is from other layers than it has now{f': {earlier}' if earlier else ''}. "
+        "Choose those again, or load only the model's weights and use a new Callback."
+    )
+
+
 class ModelWeights(ModelPart, Weights):
     def __init__(
         self,
@@ -121,6 +143,13 @@ class ModelWeights(ModelPart, Weights):
     ) -> None:
         super().__init__(network, choice, saved, trained, weights)
         self._keep_zeros = keep_zeros
+        self.coverage = weight_coverage(network.model, weights, choice.layers, choice.exclude, trained)
+
+    def carries_on(self) -> bool:
+        """Whether the model has the zeros of the saved masks, and some at all."""
+        masks = self._saved.get("masks", {})
+        pruned = [w.parameter[~masks[w.name].to(w.parameter.device)] for w in self.weights if w.name in masks]
+        return any(map(len, pruned)) and not any(values.any() for values in pruned)
 
     @property
     def changeable(self) -> list[bool]:
@@ -148,14 +177,18 @@ class ModelWeights(ModelPart, Weights):
         self._set(positions, True)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"masks": {w.name: self.network.masks.remaining(w) for w in self.weights}}
+        masks = {weight.name: self.network.masks.remaining(weight) for weight in self.weights}
+        return super().state_dict() | {
+            "masks": masks,
+            "embeddings": "mask" in self._saved or self._saved.get("embeddings", False),
+        }
 
     def _set(self, positions: Tensor, present: bool) -> None:
         if positions.numel():
             for weight, mask in zip(
                 self.weights, self._shaped(self.mask().scatter(1, positions, present)), strict=True
             ):
-                self.network.masks.set(weight, mask.clone(), self.network.optimizers)
+                self.network.masks.set(weight, mask, self.network.optimizers)
 
     def _shaped(self, flat: Tensor) -> list[Tensor]:
-        return [part.view(p.shape) for part, p in zip(flat[0].split(self.sizes), self.touched, strict=True)]
+        return [weight.shaped(part) for part, weight in zip(flat[0].split(self.sizes), self.weights, strict=True)]

@@ -46,15 +46,14 @@ class Recording:
 
 @contextmanager
 def without(weights: Sequence[Tensor], positions: Tensor) -> Iterator[None]:
-    """Drops entries of the joined weights for a while. Writing through `data` leaves any live autograd graph valid."""
+    """Drops entries of the joined weights for a while. To give their `data` leaves any live autograd graph valid."""
     ordered, starts = positions.sort().values, [0, *accumulate(weight.numel() for weight in weights)]
     bounds = torch.searchsorted(ordered, ordered.new_tensor(starts)).tolist()
     saved = []
     for weight, start, low, high in zip(weights, starts, bounds, bounds[1:], strict=False):
         if high > low:
-            data, local = weight.data, ordered[low:high] - start
-            flat = data.is_contiguous()
-            data, index = (data.view(-1), (local,)) if flat else (data, torch.unravel_index(local, data.shape))
+            local, flat = ordered[low:high] - start, weight.is_contiguous()
+            data, index = (weight.view(-1), (local,)) if flat else (weight, torch.unravel_index(local, weight.shape))
             saved.append((data, index, data[index]))
             data[index] = 0
     try:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch.optim import Optimizer
 
-from regrow.driver.recorder import Pass, Probe
+from regrow.driver.passes import Pass
+from regrow.driver.probe import Probe
 
 Round = Mapping[int, Pass]
 """By the parameter's id."""

@@ -45,7 +45,8 @@ class Runs:
         self._parameters = {module: frozenset(map(id, module.parameters())) for module in model.modules()}
         self._handles = []
         for module, held in self._parameters.items():
-            if held and not isinstance(module, DistributedDataParallel):  # To call that again would reach other ranks.
+            # To call DDP again would reach other ranks, and Fabric's wrapper would refuse our backward pass.
+            if held and not (isinstance(module, DistributedDataParallel) or "_forward_module" in module._modules):
                 self._handles.append(module.register_forward_pre_hook(Tap(self._enter), with_kwargs=True))
                 self._handles.append(module.register_forward_hook(Tap(self._leave), always_call=True))
 

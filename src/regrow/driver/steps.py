@@ -12,6 +12,8 @@ from regrow.models.layers import parameters_of
 from regrow.models.taps import Tap
 
 _SCALER_STEP = GradScaler.step.__code__
+PATIENCE = 100
+"""Updates of the others, after which an optimizer that has never stepped is no longer waited for."""
 
 
 class Listener(Protocol):
@@ -19,6 +21,8 @@ class Listener(Protocol):
         """The gradients are complete, and the optimizer's weights are as the examples met them."""
 
     def after_update(self, optimizer: Optimizer, ends_step: bool) -> None: ...
+
+    def stop_waiting(self, optimizer: Optimizer) -> None: ...
 
 
 class Steps:
@@ -29,15 +33,20 @@ class Steps:
 
     def __init__(self, optimizers: Sequence[Optimizer], watched: set[int], listener: Listener) -> None:
         self._listener = listener
-        held = {optimizer: watched & set(map(id, parameters_of(optimizer))) for optimizer in optimizers}
-        self.awaited = {optimizer: ids for optimizer, ids in held.items() if ids} or held
+        self._optimizers = optimizers
+        self.watch(watched)
         self.updates = 0
         """Since the last step ended."""
         self._stepped: set[Optimizer] = set()
+        self._ever: set[Optimizer] = set()
         self._resting: set[Optimizer] = set()
         self._updating: dict[Optimizer, bool] = {}
         self._handles = [optimizer.register_step_pre_hook(Tap(self._enter)) for optimizer in optimizers]
         self._handles += [optimizer.register_step_post_hook(Tap(self._leave)) for optimizer in optimizers]
+
+    def watch(self, watched: set[int]) -> None:
+        held = {optimizer: watched & set(map(id, parameters_of(optimizer))) for optimizer in self._optimizers}
+        self.awaited = {optimizer: ids for optimizer, ids in held.items() if ids} or held
 
     def missing(self) -> list[Optimizer]:
         return [optimizer for optimizer in self.awaited if optimizer not in self._stepped | self._resting]
@@ -77,10 +86,15 @@ class Steps:
     def _completes_step(self, optimizer: Optimizer) -> bool:
         repeats = optimizer in self._stepped
         self._stepped.add(optimizer)
+        self._ever.add(optimizer)
         self._resting.discard(optimizer)
         if repeats:
             covered = set().union(*(self.awaited[each] for each in self._stepped))
             self._resting.update(each for each in self.missing() if self.awaited[each] <= covered)
+        if self.updates >= PATIENCE:
+            for late in (each for each in self.missing() if each not in self._ever):
+                self._resting.add(late)
+                self._listener.stop_waiting(late)
         if self.missing():
             self.updates += 1
             return False

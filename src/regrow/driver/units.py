@@ -1,59 +1,35 @@
-"""The hidden units, or channels, of one layer of anyone's model."""
+"""The hidden units, or channels, of one group of anyone's model."""
 
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from regrow.driver.parts import ModelPart
-from regrow.driver.recorder import Call
+from regrow.driver.passes import Call
 from regrow.driver.view import ModelView
 from regrow.errors import InputError
-from regrow.models import layers as model_layers
-from regrow.models.coupling import Coupling
-from regrow.models.layers import Trained, Weight
-from regrow.models.surgery import by_unit, moments, unit_tensors
+from regrow.models.optimizers import restarting
+from regrow.models.units.groups import Slice, UnitGroup, reader_bias
+from regrow.models.weights import Weight
 from regrow.ops import random
 from regrow.ops.batch import Form, column_means
-from regrow.views import Choice, Needs
-from regrow.views.network import Saved
+from regrow.views import Needs
 from regrow.views.state import State
 from regrow.views.units import Consumer, Signals, Units
 
 if TYPE_CHECKING:
-    from regrow.driver.network import ModelNetwork
-
-
-class HiddenLayers(ModelPart):
-    def __init__(
-        self, network: "ModelNetwork", choice: Choice, saved: Saved, trained: Trained, coupled: Sequence[Coupling]
-    ) -> None:
-        names = {module: name for name, module in model_layers.named_modules(network.model).items()}
-        readers = {names[layer]: layer for coupling in coupled for layer in coupling.consumers}
-        super().__init__(network, choice, saved, trained, model_layers.weights(network.model, readers))
-        self.touched = [parameter for coupling in coupled for parameter in coupling.parameters]
-        # Draws must be the same whether or not a LightningModule wraps the network. Format 1 had the full names.
-        paths = (name.split(".")[:-2] for name, parameter in network.parameters.items() if trained(parameter))
-        shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))]
-        self.wrapper: str = saved.get("wrapper", "" if "mask" in saved else ".".join(shared))
-        places = {id(weight.parameter): place for place, weight in enumerate(self.weights)}
-        self.units = [ModelUnits(self, own, [places[id(layer.weight)] for layer in own.consumers]) for own in coupled]
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"wrapper": self.wrapper}
+    from regrow.driver.hidden import HiddenLayers
 
 
 class _Inputs(Signals):
-    """What a layer's calls read. Each position of a channel is a record. Means need no copy with the units last."""
+    """What a reader's calls read. Each position of a channel is a record. Means need no copy with the units last."""
 
-    def __init__(self, calls: Sequence[Call], count: int, device: torch.device) -> None:
-        self._padded, self._grams = None, {}
-        self._blocks = [_blocks(call, count) for call in calls] or [torch.zeros(1, count, 1, device=device)]
+    def __init__(self, blocks: Sequence[Tensor]) -> None:
+        self._padded, self._grams, self._blocks = None, {}, blocks
 
     @cached_property
     def values(self) -> Tensor:  # type: ignore[override]
@@ -78,20 +54,14 @@ def _unit_means(blocks: Sequence[Tensor], form: Form) -> Tensor:
     return means[None] if positions == 1 else means.view(1, 1, units, positions).mean(dim=3)
 
 
-def _blocks(call: Call, count: int) -> Tensor:
-    """[rows, units, positions]."""
-    rows = call.inputs.flatten(0, -2) if isinstance(call.layer, nn.Linear) else call.inputs
-    return rows.reshape(len(rows), count, -1)
-
-
 class ModelUnits(Units):
-    """`readers` are the places of the layers that read them, among the view's."""
+    """`readers` are the places, among the view's layers, of the group's readers."""
 
-    def __init__(self, part: HiddenLayers, coupling: Coupling, readers: Sequence[int]) -> None:
-        self.part, self.coupling, self._readers = part, coupling, readers
-        self.name, self.count, self.seeds = coupling.name, coupling.count, part.seeds
-        self._parameters = coupling.parameters
-        self._producer = Weight(f"{self.name}.weight", coupling.producer.weight, [coupling.producer])
+    def __init__(self, part: "HiddenLayers", group: UnitGroup, readers: Sequence[int]) -> None:
+        self.part, self.group, self._readers = part, group, readers
+        self.name, self.count, self.seeds = group.name, group.count, part.seeds
+        self._parameters, self._main = group.parameters, group.main_readers[0]
+        self._reader = readers[group.readers.index(self._main)]
 
     @property
     def view(self) -> ModelView:
@@ -106,59 +76,62 @@ class ModelUnits(Units):
         return self.name.removeprefix(f"{self.part.wrapper}.")
 
     def averages(self) -> list[Units]:
-        copies = (average.coupling(self.coupling) for average in self.part.network.averages)
-        return [ModelUnits(self.part, coupling, self._readers) for coupling in copies]
+        return [ModelUnits(self.part, own.group(self.group), self._readers) for own in self.part.network.averages]
 
     def outgoing(self, flat: Tensor) -> list[Tensor]:
-        matrices = self.view.split(flat)
-        return [matrices[place].unflatten(2, (self.count, -1)).transpose(1, 2) for place in self._readers]
+        matrices, pairs = self.view.split(flat), zip(self.group.readers, self._readers, strict=True)
+        by_input = (
+            (reader, matrices[n][0].unflatten(1, (reader.tensor.shape[reader.axis], -1))) for reader, n in pairs
+        )
+        return [reader.of(matrix, 1).transpose(1, 2)[None] for reader, matrix in by_input]
 
     def consumers(self) -> list[Consumer]:
+        biases = [reader_bias(reader) for reader in self.group.main_readers]
         return [
-            Consumer(
-                by_unit(layer.weight.detach(), self.count).view(1, len(layer.weight), self.count, -1),
-                None if layer.bias is None else layer.bias.detach()[None],
-            )
-            for layer in self.coupling.consumers
+            Consumer(reader.by_output()[None], None if bias is None else bias[None])
+            for reader, bias in zip(self.group.main_readers, biases, strict=True)
         ]
 
     def activations(self) -> Signals:
         """A batch that did not train the layer is one record of zeros."""
-        return self._signals(self.view.calls(self.part.weights[self._readers[0]], Needs.INPUTS))
+        return self._signals(self.view.calls(self.part.weights[self._reader], Needs.INPUTS))
 
     def activity(self) -> Tensor | None:
-        calls = self.view.quiet_calls(self.part.weights[self._readers[0]])
+        calls = self.view.quiet_calls(self.part.weights[self._reader])
         return self._signals(calls).sizes if calls else None
 
     def weight_sizes(self) -> tuple[Tensor, Tensor]:
-        return self.coupling.producer.weight.abs().flatten(1).mean(dim=1)[None, None], self.outgoing_sizes()
+        incoming = torch.cat([producer.of().flatten(1) for producer in self.group.producers], dim=1)
+        return incoming.abs().float().mean(dim=1)[None, None], self.outgoing_sizes()
 
     def outgoing_sizes(self) -> Tensor:
-        weights = [layer.weight for layer in self.coupling.consumers]
-        return _unit_means([weight.detach().reshape(len(weight), self.count, -1) for weight in weights], "abs")
+        return _unit_means([reader.by_output() for reader in self.group.readers], "abs")
 
     def keep_examples(self) -> None:
-        if not isinstance(self.coupling.producer, nn.Linear):
-            raise InputError(f"Candidates can be screened for Linear layers only. Leave {self.name} out of `layers`.")
-        self.part.recorded.append(self._producer)
+        if not self.group.activate or self._main.positions.shape[1] > 1:
+            raise InputError(f"Candidates can be screened for a lone Linear layer only. Put {self.name} in `exclude`.")
+        self._producer: Weight = self.part.record_too(self.group.producers[0])
 
     def examples(self) -> State:
         """The targets are the directions in which the loss asks the next layer to move."""
         inputs = [call.inputs.flatten(0, -2).float() for call in self.view.quiet_calls(self._producer)]
         if not inputs:
             return {}
-        targets = -self.view.output_gradients(self._readers[0]).nan_to_num(0, 0, 0)
+        targets = -self.view.output_gradients(self._reader).nan_to_num(0, 0, 0)
         return {"inputs": torch.cat(inputs)[None], "activations": self.activations().values[:, 0], "targets": targets}
 
     def respond(self, examples: State, candidates: Tensor) -> Tensor:
-        return torch.cat(
-            [examples["activations"], self.coupling.activate((examples["inputs"] @ candidates.mT)[0])[None]], dim=2
-        )
+        assert self.group.activate
+        new = self.group.activate((examples["inputs"] @ candidates.mT)[0]).float()
+        return torch.cat([examples["activations"], new[None]], dim=2)
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
-        """PyTorch's default for Linear and Conv layers."""
-        fan_in = self.coupling.producer.weight[0].numel()
-        return random.uniform(keys, 0, count * fan_in, 1 / math.sqrt(fan_in)).view(1, count, fan_in)
+        """PyTorch's default for Linear and Conv layers. A unit's weights in all its producers make one row."""
+        parts, start = [], 0
+        for fan_in in self._fan_ins():
+            parts.append(random.uniform(keys, start, count * fan_in, 1 / math.sqrt(fan_in)).view(1, count, fan_in))
+            start += count * fan_in
+        return torch.cat(parts, dim=2)
 
     def agree(self, chosen: Tensor, incoming: Tensor) -> tuple[Tensor, Tensor]:
         """A generator may have looked at this process's own data."""
@@ -169,26 +142,32 @@ class ModelUnits(Units):
 
     @torch.no_grad()
     def replace(self, chosen: Tensor, incoming: Tensor) -> None:
-        producer, optimizers = self.coupling.producer, self.part.network.optimizers
-        chosen = chosen.to(producer.weight.device)
-        for module in producer, *self.coupling.per_unit:
-            for name, tensor in unit_tensors(module).items():
-                tensor[chosen[0]] = _first_value(module, name)
-                for moment in moments(tensor, optimizers):
-                    moment[chosen[0]] = 0
-        producer.weight[chosen[0]] = incoming.view(len(incoming), *producer.weight.shape[1:]).to(producer.weight)
-        for consumer in self.coupling.consumers:
-            for tensor in consumer.weight, *moments(consumer.weight, optimizers):
-                by_unit(tensor, self.count)[:, chosen[0]] = 0
-        self.part.network.masks.apply(self._parameters, averages=True)
+        group, network = self.group, self.part.network
+        rows = dict(zip(group.producers, incoming.split(self._fan_ins(), dim=1), strict=True))
+        for part in group:
+            entries, own = part.of(), chosen[0].to(part.tensor.device)
+            value = rows[part].reshape(-1, *entries.shape[1:]).to(entries) if part in rows else _first_value(part)
+            if value is not None:
+                with restarting(part.tensor, network.optimizers, lambda tensor: (part.of(tensor), own)):  # noqa: B023
+                    entries[own] = value
+        network.masks.apply(self._parameters, averages=True)
+
+    def _fan_ins(self) -> list[int]:
+        return [producer.of()[0].numel() for producer in self.group.producers]
 
     def _signals(self, calls: Sequence[Call]) -> Signals:
         if self.name not in self.view.signals:
-            self.view.signals[self.name] = _Inputs(calls, self.count, self.view.device)
+            blocks = [self._main.read(call.inputs) for call in calls]
+            self.view.signals[self.name] = _Inputs(blocks or [torch.zeros(1, self.count, 1, device=self.view.device)])
         return self.view.signals[self.name]
 
 
-def _first_value(module: nn.Module, name: str) -> float:
+def _first_value(part: Slice) -> float | None:
+    """For a reader, a bias or a known norm. A new unit keeps any other entry, such as a layer scale."""
+    module, name = part.holders[0]
+    if part.wiring or name in ("bias", "running_mean"):
+        return 0.0
     if isinstance(module, nn.PReLU):
         return module.init
-    return float(isinstance(module, _NormBase) and name in ("weight", "running_var"))
+    is_norm = isinstance(module, _NormBase | nn.LayerNorm | nn.GroupNorm | nn.RMSNorm)
+    return 1.0 if name == "running_var" or (is_norm and name == "weight") else None

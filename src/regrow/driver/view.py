@@ -1,6 +1,7 @@
 """The view of one mini-batch of anyone's model. It is one step, in which all examples weigh the same."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,13 +9,12 @@ import torch
 from torch import Tensor
 
 from regrow.driver import sums
-from regrow.driver.patches import input_patches, output_patches
-from regrow.driver.recorder import Call, Pass, runs_of
+from regrow.driver.passes import Call, Pass
 from regrow.driver.replay import Recording, without
 from regrow.driver.runs import downstream, gradient_lengths
 from regrow.errors import InputError
-from regrow.models.layers import Layer, Weight
 from regrow.models.running import unfrozen
+from regrow.models.weights import Weight
 from regrow.ops import random
 from regrow.ops.batch import Update
 from regrow.views import Needs, Term, View
@@ -62,12 +62,11 @@ class ModelView(View):
     def inputs(self, layer: int) -> Tensor:
         """Each position of each example is a row."""
         calls = self.calls(self.part.weights[layer], Needs.INPUTS)
-        return self._rows([input_patches(call.layer, call.inputs) for call in calls], layer, 1)
+        return self._rows(calls, [call.input_patches() for call in calls if not call.wiring.embedding], layer, 1)
 
     def output_gradients(self, layer: int) -> Tensor:
         calls, scale = self.calls(weight := self.part.weights[layer], Needs.GRADIENTS), self._pass(weight).scale
-        parts = [output_patches(call.layer, call.gradient.float() * (scale * call.examples)) for call in calls]
-        return self._rows(parts, layer, 0)
+        return self._rows(calls, [call.output_patches() * (scale * call.examples) for call in calls], layer, 0)
 
     def example_weights(self, decay: float, layer: int = 0) -> Tensor:
         rows = self.inputs(layer).shape[1]
@@ -75,9 +74,9 @@ class ModelView(View):
 
     def gradient(self) -> Tensor:
         def gradient(layer: int) -> Tensor:
-            own = self._pass(self.part.weights[layer])
+            own = self._pass(weight := self.part.weights[layer])
             kept = own.weight_gradient
-            return torch.zeros_like(self._matrix(layer)) if kept is None else own.scale * kept.float()
+            return torch.zeros_like(self._matrix(layer)) if kept is None else own.scale * weight.matrix(kept).float()
 
         return self.join(lambda layer: gradient(layer)[None])
 
@@ -89,7 +88,13 @@ class ModelView(View):
         with recorder.replaying(weights, _INPUTS_AND_GRADIENTS) as passes, unfrozen(parameters), torch.enable_grad():
             outputs = torch.cat([recording.replay() for recording in recordings])
             signs = random.uniform(keys, 0, len(outputs))[0].sign()
-            torch.autograd.grad(outputs, parameters, signs, allow_unused=True)
+            with suppress(RuntimeError):  # Torch refuses this pass through a reentrant checkpoint.
+                torch.autograd.grad(outputs, parameters, signs, allow_unused=True)
+        if lost := [w.name for w, own in zip(weights, passes, strict=True) if self._pass(w).calls and not own]:
+            raise InputError(
+                f"Signed(labels=False) cannot take the outputs' gradient at {lost[0]}. With activation checkpointing, "
+                "set use_reentrant=False. Otherwise put the layer in `exclude`, or use labels."
+            )
         return _OwnReference(self.part, {id(p): own[0] for p, own in zip(parameters, passes, strict=True) if own})
 
     def trace_sum(self, decay: float, *terms: Term) -> Tensor:
@@ -106,7 +111,7 @@ class ModelView(View):
                 own.mul_(kept)
 
     def output_change(self, dropped: Tensor, first: int = 0) -> Tensor:
-        changes, parameters = [], [weight.parameter for weight in self.part.weights]
+        changes, parameters = [], [weight.oriented(weight.parameter.data) for weight in self.part.weights]
         examples = next((own.calls[0].examples for own in map(self._pass, self.part.weights) if own.calls), 1)
         with self.part.network.recorder.replaying([], Needs.NOTHING):
             intact = self._intact
@@ -121,11 +126,11 @@ class ModelView(View):
         if self._passes and not self._was_recorded(weight, needs):
             raise InputError(f"A criterion reads what its `needs` leave out. Add {needs} to them.")
         self.part.asked.add(weight)
-        hidden_use = probe and probe.differentiated and not probe.seen
-        if hidden_use or not all(isinstance(owner, Layer) for owner in weight.owners):
+        if probe and (probe.misused or (probe.differentiated and not probe.seen)):
             raise unobservable(weight)
         if Needs.GRADIENTS in needs and calls and not self._pass(weight).differentiated:
-            raise InputError(f"No gradient reaches {weight.name}. Unfreeze it, or leave it out of `layers`.")
+            self.part.asked_gradients.add(weight)  # It may yet be unfrozen before an event.
+            return []
         return calls
 
     def quiet_calls(self, weight: Weight) -> list[Call]:
@@ -140,30 +145,31 @@ class ModelView(View):
         """Makes the update with the quantity's mean over the examples, unless that is 0 for lack of any."""
         own = self._pass(weight)
         if (quantity, update.form) == ("loss_change", "plain") and own.weight_gradient is not None:
-            update._replace(scale=-own.scale * update.scale).by(own.weight_gradient.flatten(1).float())
+            update._replace(scale=-own.scale * update.scale).by(weight.matrix(own.weight_gradient).float())
             return True
         calls = self.calls(weight, Needs.INPUTS if quantity == "contribution" else _INPUTS_AND_GRADIENTS)
-        if calls and quantity == "contribution":
-            sums.add_mean_input(update, calls)
-        elif calls and quantity == "loss_change":
-            sums.add_mean_gradient(update, calls, lambda examples: -own.scale * examples)
-        elif calls:
-            sums.add_mean_gradient(update, calls, lambda examples: self._per_output(weight, examples))
+        for part, same in sums.by_rows(update, weight, calls) if calls else ():
+            if quantity == "contribution":
+                sums.add_mean_input(part, weight, same)
+            elif quantity == "loss_change":
+                sums.add_mean_gradient(part, weight, same, lambda examples: -own.scale * examples)
+            else:
+                sums.add_mean_gradient(part, weight, same, lambda examples: self._per_output(weight, examples))
         return bool(calls)
 
     def _per_output(self, weight: Weight, examples: int) -> Tensor | float:
         """[examples]: -1 / |dL/df|, which turns a gradient of the loss into a change in the outputs."""
         own = self._pass(weight)
-        key = (*runs_of(own, weight), id(own.arrivals), examples)
+        key = (*own.runs(weight), id(own.arrivals), examples)
         if key not in self._multipliers:
-            if (lengths := gradient_lengths(runs_of(own, weight), own.arrivals, examples)) is None:
+            if (lengths := gradient_lengths(own.runs(weight), own.arrivals, examples)) is None:
                 raise InputError(f"No module's outputs lead from {weight.name} to the loss. Leave it out of `layers`.")
             self._multipliers[key] = lengths.reciprocal().neg_().nan_to_num_(neginf=0)
         return self._multipliers[key]
 
     @cached_property
     def _recordings(self) -> list[Recording]:
-        runs = dict.fromkeys(run for weight in self.part.weights for run in runs_of(self._pass(weight), weight))
+        runs = dict.fromkeys(run for weight in self.part.weights for run in self._pass(weight).runs(weight))
         recordings = [run.recording for run in runs if run.recording and run.recording.output is not None]
         if not runs or len(recordings) < len(runs) or downstream(runs) & runs.keys():
             raise InputError(
@@ -189,11 +195,14 @@ class ModelView(View):
         return self._passes.get(id(weight.parameter)) or Pass()
 
     def _matrix(self, layer: int) -> Tensor:
-        return self.part.weights[layer].parameter.detach().flatten(1).float()
+        return (weight := self.part.weights[layer]).matrix(weight.parameter.detach()).float()
 
-    def _rows(self, patches: list[Tensor], layer: int, side: int) -> Tensor:
-        if any(part.shape[1] > 1 for part in patches):
-            raise InputError(f"{self.part.weights[layer].name} has groups, and so no single matrix of inputs.")
+    def _rows(self, calls: list[Call], patches: list[Tensor], layer: int, side: int) -> Tensor:
+        if any(call.wiring.groups > 1 or call.wiring.embedding or call.rows for call in calls):
+            raise InputError(
+                f"{self.part.weights[layer].name} has no single matrix of inputs, since it has groups, is an embedding "
+                "or serves cross-attention. Write the criterion as a Formula, or put the layer in `exclude`."
+            )
         empty = torch.empty(0, self.shapes[layer][side], device=self.device)
         return torch.cat([empty, *(part.flatten(0, 2).float() for part in patches)])[None]
 
@@ -213,7 +222,6 @@ class _OwnReference(ModelView):
 
 def unobservable(weight: Weight) -> InputError:
     return InputError(
-        f"This criterion cannot observe {weight.name}: it is not used by calling a Linear or Conv "
-        "layer alone, as with attention's projections, a weight tied to an embedding, or a layer that never ran. "
-        "Leave it out of `layers`, or use Magnitude or Dropout."
+        f"This criterion cannot observe {weight.name}: its layer never ran, or the weight is applied outside the layer "
+        "or the other way round. Put it in `exclude`, or use Magnitude or Dropout."
     )

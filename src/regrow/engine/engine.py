@@ -37,12 +37,19 @@ class Engine:
         try:
             for method in methods:
                 method.connect(network)
-            for method in methods:
-                method.check(network, methods)
+            self.check()
         except InputError:
             for method in methods:
                 method.disconnect(keep=False)
             raise
+
+    @property
+    def ready(self) -> bool:
+        return all(method.part.ready for method in self.methods)
+
+    def check(self) -> None:
+        for method in self.methods if self.ready else ():
+            method.check(self.network, self.methods)
 
     def next_events(self, step: int) -> Iterator[int]:
         return filter(None, (method.next_event(step) for method in self.methods))
@@ -60,7 +67,7 @@ class Engine:
 
     def warn_of_shortfalls(self, steps_left: int = 0) -> None:
         """Says, once for each method, what the run is too short for."""
-        for method in self.methods:
+        for method in self.methods if self.ready else ():
             if method not in self._warned and (text := method.shortfall(method.part.position + steps_left)):
                 self._warned.add(method)
                 warnings.warn(f"{type(method).__name__} {text}", SettingWarning, stacklevel=1)

@@ -1,5 +1,6 @@
 """The interface of an online method."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from regrow.engine.events import Events
-from regrow.errors import whole
+from regrow.errors import InputError, whole
 from regrow.models.layers import Selection
 from regrow.views import Choice, Field, Needs, Network, Part, View
 from regrow.views.network import Saved
@@ -28,9 +29,11 @@ class Method(ABC, Generic[Own]):
 
     version = 1
     prunes = False
+    announces = True
+    """Whether it says which layers it works on. One that serves another method does not."""
 
-    def __init__(self, layers: Selection = None, seed: int | None = None) -> None:
-        self.choice = Choice(layers, None if seed is None else whole("seed", seed, least=0))
+    def __init__(self, layers: Selection = None, seed: int | None = None, exclude: Selection = None) -> None:
+        self.choice = Choice(layers, None if seed is None else whole("seed", seed, least=0), exclude)
         self.state: States = {}
         self.reductions: dict[tuple[str, str], Reduction] = {}
         self.counts: dict[str, int] = {}
@@ -38,6 +41,9 @@ class Method(ABC, Generic[Own]):
         self._part: Own | None = None
         self._saved: Saved = {}
         self._prepared = False
+        self._earlier: weakref.ref[object] | None = None
+        self.coverage: dict[str, str] = {}
+        """For each layer of a torch model: "covered", or why the method leaves it alone."""
 
     def meet(self, methods: Sequence["Method"]) -> None:
         """Learns of all the run's methods, before any of them chooses its part."""
@@ -97,7 +103,17 @@ class Method(ABC, Generic[Own]):
         return self.events.table()
 
     def connect(self, network: Network) -> None:
+        """On another model than that of its last run, such as a next fold's, it starts anew."""
+        if self._earlier is not None and self._earlier() is not network.subject and not self._carries_on(network):
+            self.reset()
         self._part, self._prepared = self.choose(network, self._saved), False
+        self._earlier = weakref.ref(network.subject)
+
+    def _carries_on(self, network: Network) -> bool:
+        try:
+            return self.choose(network, self._saved).carries_on()
+        except InputError:
+            return False
 
     def disconnect(self, keep: bool = True) -> None:
         """Lets go of the network. A later run carries on from here, or without `keep` from before `connect`."""
@@ -110,7 +126,7 @@ class Method(ABC, Generic[Own]):
     def forget_layers(self) -> None:
         """After the layers have changed shape, between two connections. Its schedule and history go on."""
         self.state, self.reductions = {}, {}
-        self._saved = {key: self._saved[key] for key in ("seed", "position")}
+        self._saved = {key: self._saved[key] for key in ("seed", "position") if key in self._saved}
 
     def prepare(self, begin: bool = True) -> None:
         """Makes the state that is still missing, and takes the rest to the network's device."""
@@ -133,20 +149,23 @@ class Method(ABC, Generic[Own]):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self.state, self.reductions = _mapped(state_dict["state"], None), {}
+        self._earlier = None
         self._saved, self.counts = saved_part(state_dict), dict(state_dict.get("counts", {}))
         self.events.load_state_dict(state_dict.get("events", []))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is not connected, so it holds no model."""
-        return vars(self) | {"_part": None, "_saved": self._part_state()}
+        return vars(self) | {"_part": None, "_earlier": None, "_saved": self._part_state()}
 
     def _part_state(self) -> Saved:
         return self._saved if self._part is None else self._part.state_dict()
 
 
 def saved_part(state_dict: Mapping[str, Any]) -> Saved:
-    """Format 1 has it under "hooks"."""
-    return state_dict.get("network", state_dict.get("hooks", {}))
+    """Format 1 has it under "hooks", and names layers of units only in its state."""
+    if hooks := state_dict.get("hooks"):
+        return {**hooks, "units": list(state_dict["state"].get("born", state_dict["state"]))}
+    return state_dict.get("network", {})
 
 
 def _mapped(states: Mapping[str, Mapping[str, Tensor]], device: torch.device | None) -> States:

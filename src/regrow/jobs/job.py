@@ -21,11 +21,12 @@ from regrow.jobs import identity
 from regrow.jobs.config import Config, build, without
 from regrow.jobs.fitting import Checkpointer, fit, make_trainer
 from regrow.jobs.tracking import Tracker
-from regrow.merging.model import mergeable
+from regrow.merging.model import groups_of
 from regrow.ops import use_kernels
 from regrow.ops.regression import blas_threads
 from regrow.results.folders import writable
 from regrow.results.store import PATHS, Result
+from regrow.tasks import Classifier
 from regrow.tasks.base import StreamTask, Task
 from regrow.tasks.history import History
 
@@ -70,8 +71,8 @@ class Job:
         for callback in callbacks:
             if type(callback).__module__.startswith("regrow."):
                 callback.setup(trainer, self._first_task, "fit")
-            if isinstance(callback, BCAP):
-                mergeable(self._first_task, callback.layers, callback.merger)
+            if isinstance(callback, BCAP) and isinstance(task := self._first_task, Classifier):
+                groups_of(task, task.example_batch, callback.merger, callback.layers)
         self._device = trainer.strategy.root_device
 
     def _run(self) -> None:

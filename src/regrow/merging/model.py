@@ -1,6 +1,8 @@
 """Merges the hidden units of a torch model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +16,17 @@ from regrow.merging.angles import Grouped
 from regrow.merging.merger import Hidden, Merger, Plan
 from regrow.merging.moments import Moments
 from regrow.models.averages import Average, averages_of
-from regrow.models.coupling import Coupling, couplings
+from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, trained_by
+from regrow.models.listening import Heard, listen
+from regrow.models.products import is_layer, wiring_of
 from regrow.models.running import evaluating, swapped, unfused_attention
 from regrow.models.surgery import keep_units
+from regrow.models.units.checking import why_not_cut
+from regrow.models.units.choosing import chosen_groups
+from regrow.models.units.groups import Slice, UnitGroup, reader_bias
+from regrow.models.units.survey import survey
+from regrow.models.units.tracing import Trace
 from regrow.ops.regression import Floats
 
 Forward = Callable[[Any, Any], object]
@@ -64,6 +73,7 @@ def merge_units(
     optimizers: Sequence[Optimizer] = (),
     forward: Forward = call_on_inputs,
     averages: nn.Module | Sequence[nn.Module] = (),
+    exclude: Selection = None,
 ) -> list[Merged]:
     """Shrinks the model's fully connected hidden layers in place, after one pass over `batches`.
 
@@ -76,19 +86,26 @@ def merge_units(
         optimizers: They keep the state of the units that stay.
         forward: `forward(model, batch)` runs a batch of any other form.
         averages: Running averages of the model, such as an EMA, which shrink alike. Each takes one more pass.
+        exclude: Names, patterns or types of layers whose units stay.
 
     Example:
         >>> [(merged.layer, merged.before, merged.after) for merged in merge_units(model, loader, Pairwise(widths=[9]))]
         [('0', 16, 9)]
     """
     merger, followers = merger or Grouped(), averages_of(model, averages)
-    coupled = mergeable(model, layers, merger, optimizers)
     batches = list(batches) if followers and isinstance(batches, Iterator) else batches
-    return shrink(coupled, lambda: measure(model, coupled, batches, forward), merger, optimizers, followers)
+    with evaluating(model):  # A loader draws its order from torch's random state.
+        first = list(islice(batches, 1))
+    if not first:
+        raise InputError("There are no batches. Pass some that reach the layers.")
+    batches, run = chain(first, batches) if isinstance(batches, Iterator) else batches, runner(model, first[0], forward)
+    groups, coverage = mergeable(Trace(model).run(run), run, (layers, exclude), merger, optimizers)
+    coverage.announce("merge_units")
+    return shrink(groups, lambda: measure(model, groups, batches, forward), merger, optimizers, followers)
 
 
 def shrink(
-    coupled: Sequence[Coupling],
+    groups: Sequence[UnitGroup],
     measured: Callable[[], Statistics],
     merger: Merger,
     optimizers: Sequence[Optimizer],
@@ -101,41 +118,67 @@ def shrink(
     for average in averages:
         with swapped(average.pairs()):
             followers.append((average, measured()))
-    return merge(coupled, statistics, merger, optimizers, first_widths, followers, on_merge)
+    return merge(groups, statistics, merger, optimizers, first_widths, followers, on_merge)
+
+
+def runner(model: nn.Module, batch: Any, forward: Forward = call_on_inputs) -> Callable[[], object]:
+    return partial(forward, model, move_data_to_device(batch, next(model.parameters()).device))
 
 
 def mergeable(
-    model: nn.Module, layers: Selection, merger: Merger, optimizers: Sequence[Optimizer] = ()
-) -> list[Coupling]:
-    trained = trained_by(model, optimizers) if optimizers else lambda _: True
-    coupled = couplings(model, layers, nn.Linear, "merged", trained)
-    for coupling in coupled:
-        if not coupling.one_signal:
-            raise InputError(
-                f"The units of {coupling.name} cannot be merged: the next layers read them after different "
-                "activations. Leave it out of `layers`."
-            )
-    merger.check([coupling.name for coupling in coupled])
-    return coupled
+    trace: Trace,
+    run: Callable[[], object],
+    choice: tuple[Selection, Selection],
+    merger: Merger,
+    optimizers: Sequence[Optimizer] = (),
+) -> tuple[list[UnitGroup], Coverage]:
+    """`run` calls the model on one batch, to check each group. `choice` is `layers` and `exclude`."""
+
+    @cache
+    def objection(group: UnitGroup) -> str | None:
+        if len(group.main_readers) < len(group.readers):
+            return "the next layers read them after different activations"
+        if any(not reader.wiring or reader.wiring.kernel or reader.positions.shape[1] > 1 for reader in group.readers):
+            return "a layer reads each of them in several places"
+        return why_not_cut(trace.model, run, group)
+
+    def is_dense(module: nn.Module) -> bool:
+        return is_layer(module) and not wiring_of(module).kernel
+
+    trained = trained_by(trace.model, optimizers) if optimizers else lambda _: True
+    groups, coverage = chosen_groups(trace.model, survey(trace), choice, trained, "merged", is_dense, objection)
+    merger.check([group.name for group in groups])
+    return groups, coverage
+
+
+def groups_of(model: nn.Module, batch: Any, merger: Merger, layers: Selection = None) -> list[UnitGroup]:
+    run = runner(model, batch)
+    return mergeable(Trace(model).run(run), run, (layers, None), merger)[0]
 
 
 def measure(
     model: nn.Module,
-    coupled: Sequence[Coupling],
+    groups: Sequence[UnitGroup],
     batches: Iterable[Any],
     forward: Forward = call_on_inputs,
     distributed: bool = False,
 ) -> Statistics:
     """Each layer's mean and covariance, in evaluation mode."""
-    moments = {coupling.name: Moments() for coupling in coupled}
+    moments = {group.name: Moments() for group in groups}
+
+    def hear(reader: Slice, own: Moments, heard: Heard) -> None:
+        if heard.product.weight.shape == reader.tensor.shape:
+            own.add(reader.read(heard.product.inputs)[..., 0])
+
     handles = [
-        coupling.consumers[0].register_forward_pre_hook(lambda _, inputs, own=own: own.add(inputs[0]))
-        for coupling, own in zip(coupled, moments.values(), strict=True)
+        handle
+        for group, own in zip(groups, moments.values(), strict=True)
+        for handle in listen(group.readers[0].module, partial(hear, group.readers[0], own))
     ]
     try:
         with evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
             for batch in batches:
-                forward(model, move_data_to_device(batch, coupled[0].producer.weight.device))
+                forward(model, move_data_to_device(batch, groups[0].readers[0].tensor.device))
     finally:
         for handle in handles:
             handle.remove()
@@ -146,7 +189,7 @@ def measure(
 
 @torch.no_grad()
 def merge(
-    coupled: Sequence[Coupling],
+    groups: Sequence[UnitGroup],
     statistics: Statistics,
     merger: Merger,
     optimizers: Sequence[Optimizer] = (),
@@ -156,38 +199,40 @@ def merge(
 ) -> list[Merged]:
     """Works from the last layer to the first, so that no merge outdates the statistics of one still to come."""
     reports = []
-    for place, coupling in reversed(list(enumerate(coupled))):
-        layer = _hidden(coupling, statistics)
+    for place, group in reversed(list(enumerate(groups))):
+        layer = _hidden(group, statistics)
         if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
-            reports.append(Merged(coupling.name, len(layer), len(layer), np.nan, np.nan))
+            reports.append(Merged(group.name, len(layer), len(layer), np.nan, np.nan))
             continue
-        plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(coupling.name, len(layer))))
+        plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(group.name, len(layer))))
         for average, own_statistics in averages:
-            own = _hidden(twin := average.coupling(coupling), own_statistics)
-            _carry_out(merger.follow(plan, own), twin, own, optimizers)
-        error, removed = _carry_out(plan, coupling, layer, optimizers), tuple(sorted(plan.removed.tolist()))
+            own = _hidden(twin := average.group(group), own_statistics)
+            _carry_out(merger.follow(plan, own), twin, own, (), optimizers)
+        error, removed = _carry_out(plan, group, layer, groups, optimizers), tuple(sorted(plan.removed.tolist()))
         errors = error / len(layer), error and error / layer.scale
-        reports.append(Merged(coupling.name, len(layer), len(plan.kept), *errors))
+        reports.append(Merged(group.name, len(layer), len(plan.kept), *errors))
         if on_merge:
-            on_merge(coupling.name, removed)
+            on_merge(group.name, removed)
     return reports[::-1]
 
 
-def _hidden(coupling: Coupling, statistics: Statistics) -> Hidden:
-    outgoing = torch.cat([consumer.weight for consumer in coupling.consumers]).cpu().double().numpy()
-    has_bias = all(consumer.bias is not None for consumer in coupling.consumers)
-    return Hidden(*statistics[coupling.name], outgoing, has_bias)
+def _hidden(group: UnitGroup, statistics: Statistics) -> Hidden:
+    outgoing = torch.cat([reader.by_output()[..., 0] for reader in group.readers]).cpu().double().numpy()
+    has_bias = all(reader_bias(reader) is not None for reader in group.readers)
+    return Hidden(*statistics[group.name], outgoing, has_bias)
 
 
-def _carry_out(plan: Plan, coupling: Coupling, layer: Hidden, optimizers: Sequence[Optimizer]) -> float:
+def _carry_out(
+    plan: Plan, group: UnitGroup, layer: Hidden, others: Sequence[UnitGroup], optimizers: Sequence[Optimizer]
+) -> float:
     """Returns the mean squared change in the next layer's pre-activations."""
     gain, shift, error = plan.changes(layer)
     if len(plan.removed):
-        keep_units(coupling, torch.from_numpy(plan.kept), optimizers)
-        rows = [len(consumer.weight) for consumer in coupling.consumers]
-        gains, shifts = (torch.from_numpy(change).split(rows) for change in (gain, shift))
-        for consumer, own_gain, own_shift in zip(coupling.consumers, gains, shifts, strict=True):
-            consumer.weight += own_gain.to(consumer.weight)
-            if consumer.bias is not None:
-                consumer.bias += own_shift.to(consumer.bias)
+        keep_units(group, plan.kept, others, optimizers)
+        weights = [reader.by_output()[..., 0] for reader in group.readers]
+        gains, shifts = (torch.from_numpy(change).split(list(map(len, weights))) for change in (gain, shift))
+        for reader, own, own_gain, own_shift in zip(group.readers, weights, gains, shifts, strict=True):
+            own += own_gain.to(own)
+            if (bias := reader_bias(reader)) is not None:
+                bias += own_shift.to(bias)
     return error

@@ -1,6 +1,7 @@
-"""Reading and changing anyone's torch model: its layers, their coupling, surgery, export and loading."""
+"""Reading and changing anyone's torch model: its layers, their units, surgery, export and loading."""
 
 from regrow.models.export import export
+from regrow.models.layers import Group
 from regrow.models.loading import load
 
-__all__ = ["export", "load"]
+__all__ = ["Group", "export", "load"]

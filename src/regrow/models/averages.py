@@ -3,22 +3,22 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
 from regrow.errors import InputError
-from regrow.models.coupling import Coupling
-from regrow.models.layers import Weight, named_modules, named_parameters
+from regrow.models.layers import named_modules, named_parameters
+from regrow.models.units.groups import Slice, UnitGroup
+from regrow.models.weights import Weight
 
 
 class Average:
     """A copy of the model, or of one of its modules: the one with the same parameters, and then the nearest values."""
 
     def __init__(self, model: nn.Module, average: nn.Module) -> None:
-        self.module = average.module if isinstance(average, AveragedModel) else average
+        self.module = average.get_submodule("module") if list(average._modules) == ["module"] else average
         own, parameters = set(self.module.modules()), named_parameters(self.module)
         shapes = {name: parameter.shape for name, parameter in parameters.items()}
         inside_averages = {m for each in _averaged_models(model) for m in each.modules()}
@@ -29,7 +29,9 @@ class Average:
             and {name: parameter.shape for name, parameter in named_parameters(module).items()} == shapes
         ]
         if not sources:
-            raise InputError(f"The average {type(self.module).__name__} is a copy of no module of the model.")
+            raise InputError(
+                f"The average {type(self.module).__name__} is a copy of no module of the model. Pass the copy itself."
+            )
         source = sources[0] if len(sources) == 1 else min(sources, key=lambda module: _distance(module, parameters))
         twins = named_modules(self.module)
         self._twins = {module: twins[name] for name, module in named_modules(source).items() if name in twins}
@@ -41,14 +43,16 @@ class Average:
                 if parameter is weight.parameter and owner in self._twins:
                     yield self._twins[owner].get_parameter(name)
 
-    def coupling(self, coupling: Coupling) -> Coupling:
-        """The same units. Layers that it lacks get stand-ins, whose changes are lost."""
+    def group(self, group: UnitGroup) -> UnitGroup:
+        """The same units. Modules that it lacks get stand-ins, whose changes are lost."""
+        modules = {module for part in group for module, _ in part.holders}
+        twins = {module: self._twins[module] if module in self._twins else copy.deepcopy(module) for module in modules}
 
-        def twin(module: nn.Module) -> Any:
-            return self._twins[module] if module in self._twins else copy.deepcopy(module)
+        def mapped(parts: list[Slice]) -> list[Slice]:
+            return [replace(part, holders=[(twins[module], name) for module, name in part.holders]) for part in parts]
 
-        consumers, per_unit = ([twin(module) for module in part] for part in (coupling.consumers, coupling.per_unit))
-        return replace(coupling, producer=twin(coupling.producer), consumers=consumers, per_unit=per_unit)
+        producers, readers, per_unit = map(mapped, (group.producers, group.readers, group.per_unit))
+        return replace(group, producers=producers, readers=readers, per_unit=per_unit)
 
     def pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each parameter and buffer of the model that it averages, and its own."""

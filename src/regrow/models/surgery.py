@@ -1,60 +1,64 @@
 """Changes the size of layers, and keeps optimizers in step."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.conv import _ConvNd
 from torch.optim import Optimizer
 
-from regrow.models.coupling import Coupling
-from regrow.models.layers import Layer
+from regrow.models.products import is_gpt2_linear, is_layer
+from regrow.models.units.groups import Positions, Slice, UnitGroup
 
-
-def moments(parameter: Tensor, optimizers: Sequence[Optimizer]) -> Iterator[Tensor]:
-    """The optimizers' state that has an entry for each of the parameter's."""
-    for optimizer in optimizers:
-        for value in optimizer.state.get(parameter, {}).values():
-            if isinstance(value, Tensor) and value.shape == parameter.shape:
-                yield value
-
-
-def unit_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """The module's own parameters and buffers that have an entry, or a row, for each unit."""
-    tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
-    return {name: tensor for name, tensor in tensors if tensor.dim()}
-
-
-def by_unit(columns: Tensor, count: int) -> Tensor:
-    """A view [outputs, count, ...] of a tensor shaped like a consumer's weight."""
-    return columns.unflatten(1, (count, -1))
+Undo = Callable[[], None]
 
 
 @torch.no_grad()
-def keep_units(coupling: Coupling, kept: Tensor, optimizers: Sequence[Optimizer] = ()) -> None:
-    """Deletes all other units."""
-    count, kept = coupling.count, kept.to(coupling.producer.weight.device)
-    for consumer in coupling.consumers:
-        columns = torch.arange(consumer.weight.shape[1], device=kept.device).view(count, -1)[kept].flatten()
-        _select(consumer, "weight", 1, columns, optimizers)
-    for module in coupling.producer, *coupling.per_unit:
-        for name in unit_tensors(module):
-            _select(module, name, 0, kept, optimizers)
+def keep_units(
+    group: UnitGroup, kept: Positions, others: Iterable[UnitGroup] = (), optimizers: Sequence[Optimizer] = ()
+) -> Undo:
+    """Deletes all other units. `others` may share its tensors. Without optimizers, the result can be undone."""
+    slices = list(dict.fromkeys(part for own in (group, *others) for part in own))
+    before = [(part, part.positions) for part in slices]
+    tensors = [(module, name, part.tensor) for part in group for module, name in part.holders]
+    sizes = {module: {k: v for k, v in vars(module).items() if type(v) is int} for module, _, _ in tensors}
+    going = np.setdiff1d(np.arange(group.count), kept)
+    for axis in {(id(part.tensor), part.axis): part for part in group}.values():
+        on_axis = [part for part in slices if part.tensor is axis.tensor and part.axis == axis.axis]
+        gone = np.concatenate([part.positions[going].ravel() for part in group if part in on_axis])
+        staying = np.setdiff1d(np.arange(axis.tensor.shape[axis.axis]), gone)
+        _select(axis, torch.from_numpy(staying).to(axis.tensor.device), optimizers)
+        for part in on_axis:
+            part.positions = np.searchsorted(staying, part.positions[kept] if part in list(group) else part.positions)
+
+    def undo() -> None:
+        for module, name, tensor in tensors:
+            setattr(module, name, tensor)
+            vars(module).update(sizes[module])
+        for part, positions in before:
+            part.positions = positions
+
+    return undo
 
 
 def resize_like(model: nn.Module, state_dict: Mapping[str, Tensor], prefix: str = "", *_: object) -> None:
     """Gives layers the shapes that they have in `state_dict`, which is to be loaded next."""
     for path, module in model.named_modules(prefix=prefix.rstrip(".")):
-        for name, tensor in unit_tensors(module).items() if isinstance(module, Layer | _NormBase | nn.PReLU) else ():
-            stored = state_dict.get(f"{path}.{name}".lstrip("."), tensor)
-            if stored.shape != tensor.shape:
-                _put(module, name, tensor.new_zeros(stored.shape))
+        if is_layer(module) or isinstance(module, _NormBase | nn.PReLU):
+            for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+                stored = state_dict.get(f"{path}.{name}".lstrip("."), tensor)
+                if stored.shape != tensor.shape:
+                    _put(module, name, _like(tensor, tensor.new_zeros(stored.shape)))
 
 
-def _select(module: nn.Module, name: str, dim: int, index: Tensor, optimizers: Sequence[Optimizer]) -> None:
+def _select(part: Slice, index: Tensor, optimizers: Sequence[Optimizer]) -> None:
     # A new Parameter, because autograd remembers an old one's shape for as long as any graph is alive.
-    old = getattr(module, name)
-    new = _put(module, name, old.index_select(dim, index))
+    old, dim = part.tensor, part.axis
+    new = _like(old, old.index_select(dim, index))
+    for module, name in part.holders:
+        _put(module, name, new)
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["params"][:] = [new if parameter is old else parameter for parameter in group["params"]]
@@ -67,13 +71,23 @@ def _select(module: nn.Module, name: str, dim: int, index: Tensor, optimizers: S
             }
 
 
-def _put(module: nn.Module, name: str, value: Tensor) -> Tensor:
+def _like(old: Tensor, value: Tensor) -> Tensor:
+    return nn.Parameter(value, old.requires_grad) if isinstance(old, nn.Parameter) else value
+
+
+def _put(module: nn.Module, name: str, value: Tensor) -> None:
+    """Sets a tensor, and the sizes that its module states."""
     old = getattr(module, name)
-    setattr(module, name, nn.Parameter(value, old.requires_grad) if isinstance(old, nn.Parameter) else value)
-    if isinstance(module, nn.Linear):
-        module.out_features, module.in_features = module.weight.shape
-    elif isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d):
-        module.out_channels, module.in_channels = len(module.weight), module.weight.shape[1] * module.groups
-    else:
+    setattr(module, name, value)
+    if isinstance(module, _NormBase | nn.PReLU):
         setattr(module, "num_parameters" if isinstance(module, nn.PReLU) else "num_features", len(value))
-    return getattr(module, name)
+    elif name != "weight":
+        return
+    elif isinstance(module, nn.Linear):
+        module.out_features, module.in_features = value.shape
+    elif isinstance(module, _ConvNd):
+        module.groups = len(value) if module.groups == len(old) > 1 == old.shape[1] else module.groups
+        sizes = len(value), value.shape[1] * module.groups
+        module.out_channels, module.in_channels = sizes[::-1] if module.transposed else sizes
+    elif is_gpt2_linear(module):
+        module.nx, module.nf = value.shape  # type: ignore[assignment]

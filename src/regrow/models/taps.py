@@ -1,6 +1,8 @@
 """Hooks that copies of a model do not inherit."""
 
+import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +18,12 @@ class Tap:
     def __call__(self, *arguments: Any) -> Any:
         return None if self._listener is None else self._listener(*arguments)
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Tap, ()
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tap":
+        return Tap()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A saved model must load without this package. Logging at level 0 takes any arguments, and does nothing."""
+        return partial, (logging.getLogger().log, logging.NOTSET, "")
 
     @staticmethod
     def strip(module: nn.Module) -> None:
@@ -25,3 +31,9 @@ class Tap:
         for hooks in module._forward_hooks, module._forward_pre_hooks:
             for key in [key for key, hook in hooks.items() if isinstance(hook, Tap)]:
                 del hooks[key]
+                for marks in (
+                    module._forward_hooks_with_kwargs,
+                    module._forward_pre_hooks_with_kwargs,
+                    module._forward_hooks_always_called,
+                ):
+                    marks.pop(key, None)

@@ -63,6 +63,7 @@ class FixedWeights(_StreamPart, Weights):
 class StreamNetwork(Network):
     def __init__(self, stream: Stream) -> None:
         self.stream, self.steps, self._name = stream, stream.steps, type(stream).__name__
+        self.subject = stream
 
     def weights(self, choice: Choice, saved: Saved, keep_zeros: bool) -> Weights:
         weights = self.stream.prunable()
@@ -82,5 +83,5 @@ class StreamNetwork(Network):
             raise InputError(f"{self._name} has no {wanted}. Use pruner=none, or another task.")
         if choice != Choice():
             raise InputError(
-                f"{self._name} gives a Callback all its layers, and its own seeds. Drop `layers` and `seed`."
+                f"{self._name} gives a Callback all its layers, and its own seeds. Drop `layers`, `exclude` and `seed`."
             )

@@ -150,6 +150,7 @@ class Classifier(Task):
         if not sizes:
             raise InputError(f"{type(data).__name__} gives no training batch. Check its size and drop_last.")
         self.fingerprint, self._batches = fingerprint(torch.tensor(list("".join(digests).encode()))), len(sizes)
+        self.example_batch = batch
         return batch[0][0].numel(), classes, sum(sizes)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:

@@ -8,7 +8,7 @@ from lightning import Callback, Trainer
 
 from regrow.errors import InputError
 from regrow.merging import Grouped, LeastSquares, Merger, Pairwise, WeightNorm
-from regrow.merging.model import measure, merge, mergeable
+from regrow.merging.model import groups_of, measure, merge
 from regrow.tasks.classifier import Classifier
 
 
@@ -32,11 +32,12 @@ class MergeSurvey(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         if pl_module.position < pl_module.steps:
             return
-        coupled, rows = mergeable(pl_module.network, None, Grouped()), []
+        example = pl_module.example_batch
+        coupled, rows = groups_of(pl_module.network, example, Grouped()), []
         statistics = measure(pl_module.network, coupled, pl_module.loader)
         for method, setting, value, merger in self._trials([coupling.count for coupling in coupled]):
-            network = copy.deepcopy(pl_module.network)
-            merged = merge(mergeable(network, None, merger), statistics, merger)
+            network, groups = copy.deepcopy((pl_module.network, coupled))
+            merged = merge(groups, statistics, merger)
             row = {"seed": pl_module.seeds[0], "method": method, "setting": setting, "value": float(value)}
             errors = {name: sum(getattr(layer, name) for layer in merged) for name in ("mmse", "relative_error")}
             rows.append(row | errors | pl_module.assess(network))

@@ -45,6 +45,7 @@ class Choice:
 
     layers: Selection = None
     seed: int | None = None
+    exclude: Selection = None
 
 
 class Part(ABC):
@@ -52,6 +53,12 @@ class Part(ABC):
 
     names: Sequence[str]
     units: Sequence[Units] = ()
+    ready = True
+    """False while its units are still to be found."""
+
+    def carries_on(self) -> bool:
+        """Whether this is the saved part's network, although it is another object."""
+        return False
 
     @property
     @abstractmethod
@@ -103,6 +110,8 @@ class Network(ABC):
     part's `state_dict`, is of other layers.
     """
 
+    subject: object
+    """The model or the task."""
     steps: int | None = None
     """The length of the run, where the network knows it."""
 

@@ -1,0 +1,55 @@
+"""Checks a change to a model by running it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from regrow.models.running import evaluating, swapped
+from regrow.models.surgery import keep_units
+from regrow.models.units.groups import UnitGroup
+
+
+def outputs_of(model: nn.Module, call: Callable[[], Any]) -> list[Tensor]:
+    with evaluating(model), torch.compiler.set_stance("force_eager"):
+        return [leaf.clone() for leaf in tree_leaves(call()) if isinstance(leaf, Tensor)]
+
+
+def difference(model: nn.Module, call: Callable[[], Any], expected: list[Tensor] | None) -> str | None:
+    """How the model's outputs depart from those expected, beyond rounding. With none, only a failure counts."""
+    try:
+        outputs = outputs_of(model, call)
+    except Exception as error:  # A user's forward may fail in any way.
+        return f"the model fails with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    if expected is None:
+        return None
+    if [output.shape for output in outputs] != [output.shape for output in expected]:
+        return "the model's outputs change their shape"
+    for output, wanted in zip(outputs, expected, strict=True):
+        rounding = max(1e-4, 8 * torch.finfo(wanted.dtype).eps) if wanted.is_floating_point() else 0
+        scale = float(wanted.float().nan_to_num(0, 0, 0).abs().max()) if wanted.numel() else 0
+        if not torch.allclose(output.float(), wanted.float(), rtol=0, atol=rounding * scale, equal_nan=True):
+            return "the model's outputs change"
+    return None
+
+
+@torch.no_grad()
+def why_not_cut(model: nn.Module, call: Callable[[], Any], group: UnitGroup) -> str | None:
+    """With half its units silenced, changing them must change no output, and neither must cutting them out."""
+    if group.coupled or group.count < 2:
+        return group.coupled
+    tensors = {part.tensor for part in (*group.producers, *group.readers)}
+    with swapped((tensor, tensor.clone()) for tensor in tensors):
+        for reader in group.readers:
+            reader.of()[1::2] = 0
+        expected = outputs_of(model, call)
+        for producer in group.producers:
+            producer.of()[1::2].neg_()
+        if not (fault := difference(model, call, expected)):
+            undo = keep_units(group, np.arange(0, group.count, 2))
+            fault = difference(model, call, expected)
+            undo()
+    return fault and f"without some of them {fault}"
