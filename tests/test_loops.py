@@ -125,7 +125,7 @@ def test_a_critics_score_ignores_the_generators_loss_and_a_step_waits_for_both(k
                 for_generator.step()
                 model.critic.requires_grad_(True)
     assert pruners[0].history.step.unique().tolist() == [2, 4]
-    assert all(part.any() for part in pruners[0].state["criterion"]["trace"].split([56, 48], dim=1))
+    assert all(part.any() for part in pruners[0].state["criterion"]["trace"].split([56, 48], dim=-1))
     assert torch.equal(*(pruner.state["criterion"]["trace"] for pruner in pruners))
 
 
@@ -225,7 +225,7 @@ def test_a_diverged_batch_whose_gradient_is_mended_leaves_the_trace_alone(kind):
             parameter.grad.nan_to_num_(0)
         optimizer.step()
 
-    assert torch.equal(trace_under(update, kind()), torch.zeros(1, 190))
+    assert not trace_under(update, kind()).any()
 
 
 def test_an_optimizer_that_starts_late_is_waited_for_only_so_long():

@@ -110,7 +110,7 @@ def test_traces_while_the_weights_learn(path, name, kind):
     network, shape = build(name)
     data, twin = batches(shape, 16), copy.deepcopy(network)
     criterion = Dropout(0.1, 0.9, 2) if kind is Dropout else kind(0.9)
-    fit(Plain(network), pruner := WeightPruner(criterion, every=100, seed=5), data=data, max_epochs=1)
+    fit(Plain(network), pruner := WeightPruner(criterion, every=100, seed=5, anchor=False), data=data, max_epochs=1)
     trace, optimizer = torch.zeros(len(flat(weights_of(twin)))), torch.optim.SGD(twin.parameters(), 0.05)
     for step, (x, y) in enumerate(data):
         trace = expected_step(kind, twin, x, y, step, trace)
@@ -122,7 +122,7 @@ def test_traces_while_the_weights_learn(path, name, kind):
 
 def test_signed_without_labels_estimates_the_squared_output_change():
     network, data = mlp(), batches(count=4, size=4)
-    pruner = WeightPruner(Signed(0.999, 1, labels=False), every=10**6, seed=0)
+    pruner = WeightPruner(Signed(0.999, 1, labels=False), every=10**6, seed=0, anchor=False)
     fit(Plain(network, lr=0), pruner, data=data, max_epochs=600)
     outputs, weights = network(next(iter(data))[0]).flatten(), weights_of(network)
     slopes = torch.stack([flat(torch.autograd.grad(f, weights, retain_graph=True)) for f in outputs])
@@ -131,7 +131,7 @@ def test_signed_without_labels_estimates_the_squared_output_change():
 
 
 def trace_of(criterion, network, data, layers=None, **settings):
-    pruner = WeightPruner(criterion, every=100, seed=0, layers=layers)
+    pruner = WeightPruner(criterion, every=100, seed=0, layers=layers, anchor=False)
     fit(Plain(network), pruner, data=data, max_epochs=1, **settings)
     return pruner.state["criterion"]["trace"]
 
@@ -237,7 +237,7 @@ def test_a_formula_is_the_same_on_a_streaming_task_and_on_a_users_copy_of_it(pat
         layer.weight.data.copy_(weights)
     network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), nn.Sequential(layers[2], nn.Sigmoid()))
     optimizer, data = torch.optim.SGD(network.parameters(), 0), task.data.train
-    with regrow.attach(network, optimizer, attached := WeightPruner(criterion, every=100)):
+    with regrow.attach(network, optimizer, attached := WeightPruner(criterion, every=100, anchor=False)):
         for pick in random.integers(random.keys([0], "stream"), 0, 30, len(data))[0]:
             optimizer.zero_grad()
             x = data[pick[None]]
@@ -256,7 +256,7 @@ def test_signed_finds_the_outputs_of_a_network_that_returns_only_its_loss():
         def training_step(self, batch):
             return self(*batch)
 
-    fit(WithLoss(mlp()), pruner := WeightPruner(Signed(0.9), every=100), data=batches(), max_epochs=1)
+    fit(WithLoss(mlp()), pruner := WeightPruner(Signed(0.9), 100, anchor=False), data=batches(), max_epochs=1)
     torch.testing.assert_close(pruner.state["criterion"]["trace"], trace_of(Signed(0.9), mlp(), batches()))
 
 

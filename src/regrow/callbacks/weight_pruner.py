@@ -40,6 +40,8 @@ class WeightPruner(MethodCallback[Weights]):
         seed: Of its random draws. By default, torch's initial seed.
         keep_zeros: Whether the zeros of a model that was pruned before stay pruned.
         exclude: Names, patterns or types of layers to leave alone.
+        anchor: Whether to rank by the criterion's anchored form, which is safe for any amount, or by its formula as
+            published. By default it is anchored, except on the streaming tasks at the thesis's small amounts.
 
     Example:
         >>> pruner = WeightPruner(Gradient(decay=0.9), every=5, sparsity=0.8, end=20)
@@ -65,6 +67,7 @@ class WeightPruner(MethodCallback[Weights]):
         seed: int | None = None,
         keep_zeros: bool = True,
         exclude: Selection = None,
+        anchor: bool | None = None,
     ) -> None:
         super().__init__(layers, seed, exclude)
         self.criterion = checked("weight criterion", criterion, Criterion, "magnitude, gradient or dropout")
@@ -72,6 +75,8 @@ class WeightPruner(MethodCallback[Weights]):
         self.scope = one_of("scope", scope, ("global", "layer"))
         self.growth = growth and checked("growth", growth, Growth, "RandomGrowth() or GradientGrowth()")
         self.keep_zeros = flag("keep_zeros", keep_zeros)
+        self.anchor = None if anchor is None else flag("anchor", anchor)
+        self._form = self.criterion
         self.counts["removed"] = 0
 
     @property
@@ -100,7 +105,8 @@ class WeightPruner(MethodCallback[Weights]):
         return self.schedule.next_event(step)
 
     def initial(self, view: View) -> Mapping[str, Fields]:
-        if (trace := self.criterion.initial(view)) is None:
+        self._form = self._choose_form()
+        if (trace := self._form.initial(view)) is None:
             return {"criterion": {}, "growth": {}}
         ages = {"born": Field(torch.zeros_like(view.mask, dtype=torch.int32), "none")} if self.growth else {}
         return {"criterion": {"trace": trace, **ages}, "growth": {}}
@@ -112,7 +118,7 @@ class WeightPruner(MethodCallback[Weights]):
 
     def observe(self, state: States, view: View) -> None:
         if ("criterion", "trace") in self.reductions:
-            self.criterion.observe(state["criterion"]["trace"], view)
+            self._form.observe(state["criterion"]["trace"], view)
         if self._grows_by_gradient(view.stop):
             state["growth"]["gradient"] = view.gradient()
 
@@ -152,6 +158,19 @@ class WeightPruner(MethodCallback[Weights]):
             return f"never switches its criterion, since it ends at {reached / total:.1%} sparsity. Lower `switch`."
         return None
 
+    def _choose_form(self) -> Criterion:
+        """A run that is under way keeps the form whose trace it has. In format 1 that is the published one."""
+        if "trace" not in self.state.get("criterion", {}):
+            usual = self.part.learns or self.criterion.anchored_on_streams(self.schedule.amount, self.schedule.end)
+            self.counts["anchored"] = int(usual if self.anchor is None else self.anchor)
+        return self.criterion.anchored() if self.counts.get("anchored") else self.criterion
+
+    def _going(self, step: int) -> int:
+        """About how many weights the event removes, swaps included."""
+        total, gone = self._totals(self.part.pruned())
+        count = max(0, self.schedule.removed(step, total, gone, self._own(gone)) - gone)
+        return count + (min(gone, selection.share_of(self.growth.share, total - gone - count)) if self.growth else 0)
+
     def _grows_by_gradient(self, step: int) -> bool:
         return self.growth is not None and self.growth.needs_gradient and self.schedule.due(step)
 
@@ -163,11 +182,11 @@ class WeightPruner(MethodCallback[Weights]):
 
     def _scores(self, view: View, changeable: Tensor | bool) -> Tensor:
         state = self.state["criterion"]
-        utility = self.criterion.utility(state.get("trace"), view)  # type: ignore[arg-type]
+        utility = self._form.at_event(state.get("trace"), view, self._going(view.stop))  # type: ignore[arg-type]
         if utility.shape != view.mask.shape:
             raise InputError(f"{type(self.criterion).__name__} must give scores of shape {tuple(view.mask.shape)}.")
         if "born" in state:
-            utility = utility / self.criterion.mass((view.stop - state["born"]).to(utility.dtype), view)
+            utility = utility / self._form.mass((view.stop - state["born"]).to(utility.dtype), view)
         scores = selection.among(utility, view.mask if changeable is True else view.mask & changeable)
         disconnected = view.disconnected()
         return scores if disconnected is None else scores.masked_fill_(disconnected, -torch.inf)

@@ -11,6 +11,7 @@ from regrow.ops import traces
 from regrow.views import Field, Needs, Term, View
 
 _READERS = {"observe", "window_sum", "score"}
+_DEFINERS = {"initial", "observe", "window_sum", "terms", "seen", "utility", "at_event"}
 
 
 class Observer:
@@ -36,12 +37,20 @@ class Criterion(Observer, ABC):
         True
     """
 
+    def __init_subclass__(cls) -> None:
+        """A subclass with a formula of its own is ranked by that, and not by its parent's anchored form."""
+        super().__init_subclass__()
+        if _DEFINERS & vars(cls).keys() and "anchored" not in vars(cls):
+            cls.anchored = Criterion.anchored  # type: ignore[method-assign]
+
     version = 1
     """Raised when results change, so that stored ones are not taken for the new method's."""
 
     needs = Needs.NOTHING
     switch = 0.0
     """The sparsity under which a part of it is never used."""
+    published_amount = 100
+    """The most weights an event for which the streaming tasks, which repeat published runs, do not anchor it."""
 
     def initial(self, view: View) -> Tensor | Field | None:
         """The trace [..., S, W] before the first step. None if the criterion needs no history."""
@@ -54,6 +63,19 @@ class Criterion(Observer, ABC):
     @abstractmethod
     def utility(self, trace: Tensor, view: View) -> Tensor:
         """[S, W] scores."""
+
+    def at_event(self, trace: Tensor, view: View, count: int) -> Tensor:
+        """The scores by which about `count` weights are about to go. A `WeightPruner` calls it once at each event."""
+        return self.utility(trace, view)
+
+    def anchored(self) -> "Criterion":
+        """The form of it that is safe for any amount of pruning. It must have the same `needs`."""
+        return self
+
+    @classmethod
+    def anchored_on_streams(cls, amount: int, end: int | None) -> bool:
+        """Whether a streaming task ranks by another form than the published one, under a pruner's schedule."""
+        return cls.anchored is not Criterion.anchored and (end is not None or amount > cls.published_amount)
 
     def mass(self, ages: Tensor, view: View) -> Tensor:
         """The share of its full size that a trace has reached, `ages` steps after it began at 0."""

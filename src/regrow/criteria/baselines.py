@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from regrow.criteria.anchored import Anchored
 from regrow.criteria.base import Criterion, Formula, Traced
 from regrow.ops import random
 from regrow.views import Needs, Term, View
@@ -45,6 +46,9 @@ class Activation(Formula):
 
     terms = (Term("contribution", "abs"),)
 
+    def anchored(self) -> Criterion:
+        return Anchored(self)
+
 
 class Gradient(Formula):
     """A trace of z = |w * dL/dw|, for each example's own loss L and not the batch's (Shah 2023, section 2.4).
@@ -58,6 +62,9 @@ class Gradient(Formula):
     """
 
     terms = (Term("loss_change", "abs"),)
+
+    def anchored(self) -> Criterion:
+        return Anchored(self)
 
 
 class Ideal(Traced):

@@ -1,8 +1,11 @@
 """The dropout pruner."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
+from regrow.criteria.anchored import Anchored
 from regrow.criteria.base import Criterion
 from regrow.errors import fraction, whole
 from regrow.ops import random, traces
@@ -39,22 +42,60 @@ class Dropout(Criterion):
         return torch.zeros_like(view.mask, dtype=view.trace_dtype(self.decay))
 
     def observe(self, trace: Tensor, view: View) -> None:
+        for dropped, changes in self.passes(view):
+            traces.update_chosen(trace, dropped, changes, self.decay)
+
+    def passes(self, view: View) -> Iterator[tuple[Tensor, Tensor]]:
+        """The window's passes, some at a time: the positions [S, passes, m] that each drops, and its z [S, passes]."""
         if not view.remaining.numel():
             return
-        keys, size = random.keys(view.seeds, "dropout", view.device), self._size(view)
+        keys, size = random.keys(view.seeds, "dropout", view.device), self.size(view)
         most = at_once(len(keys) * self.k * (size + _ROOM_FOR_A_PASS), view.device)
         for first in range(0, view.steps, most):
             steps = min(most, view.steps - first)
             dropped = random.subsets(keys, (view.start + first) * self.k, steps * self.k, size, view.remaining)
             change = view.output_change(dropped.unflatten(1, (steps, self.k)), first)
-            traces.update_chosen(trace, dropped, change.flatten(1), self.decay)
+            yield dropped, change.flatten(1)
 
     def utility(self, trace: Tensor, view: View) -> Tensor:
         return trace
 
     def mass(self, ages: Tensor, view: View) -> Tensor:
-        chance = self._size(view) / max(1, view.remaining.shape[1])
+        chance = self.size(view) / max(1, view.remaining.shape[1])
         return 1 - (1 - chance * (1 - self.decay)) ** (ages * self.k)
 
-    def _size(self, view: View) -> int:
+    def size(self, view: View) -> int:
+        """The m weights that a pass drops."""
         return max(1, share_of(self.p, view.remaining.shape[1]))
+
+    def anchored(self) -> Criterion:
+        return AnchoredDropout(self)
+
+
+class AnchoredDropout(Anchored):
+    """Its trace [2, S, W] has that of z and that of 1, whose ratio is a weight's mean z however often it was drawn.
+
+    A weight causes about 1 / m of a pass's z, so its relative size is 1 + m * (its mean z / the mean z of all - 1).
+    After n draws the noise in that is about m / sqrt(n), so it counts n / (n + m^2), and the relative |w| the rest.
+    """
+
+    criterion: Dropout
+
+    def initial(self, view: View) -> Tensor:
+        return torch.stack([self.criterion.initial(view)] * 2)
+
+    def observe(self, trace: Tensor, view: View) -> None:
+        for dropped, changes in self.criterion.passes(view):
+            traces.update_chosen(trace[0], dropped, changes, self.criterion.decay)
+            traces.update_chosen(trace[1], dropped, torch.ones_like(changes), self.criterion.decay)
+
+    def sizes(self, trace: Tensor, view: View) -> Tensor:
+        (changes, masses), size, magnitudes = trace * view.mask, self.criterion.size(view), view.weights.abs()
+        overall = changes.sum(dim=1, keepdim=True) / masses.sum(dim=1, keepdim=True)
+        measured = 1 + size * (changes / masses / overall - 1).nan_to_num_(0)
+        prior = magnitudes * (view.remaining.shape[1] / magnitudes.sum(dim=1, keepdim=True))
+        draws = masses / (1 - self.criterion.decay)
+        return prior.to(trace.dtype).lerp_(measured.clamp_(min=0), draws / (draws + size**2))
+
+    def mass(self, ages: Tensor, view: View) -> Tensor:
+        return torch.ones_like(ages)

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from regrow.criteria.anchored import Anchored
 from regrow.criteria.base import Criterion
 from regrow.criteria.baselines import Gradient
-from regrow.criteria.dropout import Dropout
+from regrow.criteria.dropout import AnchoredDropout, Dropout
 from regrow.errors import fraction
 from regrow.views import Needs, View
 
@@ -39,14 +40,39 @@ class Mixed(Criterion):
         return torch.stack([criterion.initial(view) for criterion in self.criteria])
 
     def observe(self, trace: Tensor, view: View) -> None:
-        for phase in range(self._phase(view), 2):
+        for phase in range(self.phase(view), 2):
             self.criteria[phase].observe(trace[phase], view)
 
     def utility(self, trace: Tensor, view: View) -> Tensor:
-        return trace[self._phase(view)]
+        return trace[self.phase(view)]
 
     def mass(self, ages: Tensor, view: View) -> Tensor:
-        return self.criteria[self._phase(view)].mass(ages, view)
+        return self.criteria[self.phase(view)].mass(ages, view)
 
-    def _phase(self, view: View) -> int:
+    def anchored(self) -> Criterion:
+        return _AnchoredMixed(self)
+
+    def phase(self, view: View) -> int:
+        """0 before the switch, and 1 from then on."""
         return int(1 - view.remaining.shape[1] / view.mask.shape[1] >= self.switch)
+
+
+class _AnchoredMixed(Criterion):
+    """Its trace [3, S, W] is the gradient criterion's, and then the two of the dropout pruner."""
+
+    def __init__(self, mixed: Mixed) -> None:
+        self.mixed, self.early, self.late = mixed, Anchored(mixed.criteria[0]), AnchoredDropout(mixed.criteria[1])
+
+    def initial(self, view: View) -> Tensor:
+        return torch.cat([self.mixed.criteria[0].initial(view)[None], self.late.initial(view)])
+
+    def observe(self, trace: Tensor, view: View) -> None:
+        if not self.mixed.phase(view):
+            self.early.observe(trace[0], view)
+        self.late.observe(trace[1:], view)
+
+    def utility(self, trace: Tensor, view: View) -> Tensor:
+        return self.late.utility(trace[1:], view) if self.mixed.phase(view) else self.early.utility(trace[0], view)
+
+    def mass(self, ages: Tensor, view: View) -> Tensor:
+        return (self.late if self.mixed.phase(view) else self.early).mass(ages, view)

@@ -13,12 +13,12 @@ import llvmlite.binding
 import torch
 from hydra.utils import get_class, get_object
 
-from regrow.callbacks import GenerateAndTest
-from regrow.criteria import Signed
+from regrow.callbacks import GenerateAndTest, WeightPruner
+from regrow.criteria import Criterion, Signed
 from regrow.jobs.config import METHOD_GROUPS, Config, without
 from regrow.results.folders import digest, slug
 from regrow.results.store import PATHS
-from regrow.tasks import PermutedMnist, SlowRegression
+from regrow.tasks import MnistPrune, PermutedMnist, SlowRegression
 
 
 class Correction(NamedTuple):
@@ -42,9 +42,20 @@ def _has_rate_and_start(arguments: Config, task: type) -> bool:
     return arguments.get("rate") is not None and bool(arguments.get("start"))
 
 
+def _is_anchored(arguments: Config, task: type) -> bool:
+    """0.1.0 ranked by the published formulas everywhere. A job that sets `anchor` has a folder of its own anyway."""
+    kind = get_object(arguments["criterion"]["_target_"]) if arguments.get("criterion") else None
+    if arguments.get("anchor") is not None or not (isinstance(kind, type) and issubclass(kind, Criterion)):
+        return False
+    if not issubclass(task, MnistPrune):
+        return kind.anchored is not Criterion.anchored
+    return kind.anchored_on_streams(arguments.get("amount") or 1, arguments.get("end"))
+
+
 CORRECTIONS = (
     Correction("plasticity-tasks", Signed, _on_a_plasticity_task),
     Correction("rate-start", GenerateAndTest, _has_rate_and_start),
+    Correction("anchored", WeightPruner, _is_anchored),
 )
 
 
