@@ -86,7 +86,7 @@ def test_the_weights_of_least_reference_score_go(path, name, count):
     criterion = {"Gradient": Gradient(0.9), "Signed": Signed(0.9), "Dropout": Dropout(0.016, 0.9, 20)}[name]
     network, data = mlp(nn.Tanh), batches()
     scores = dropout_reference(network, data) if name == "Dropout" else reference(name, network, data, count)
-    train(network, data, WeightPruner(criterion, every=4, amount=count, seed=5))
+    train(network, data, WeightPruner(criterion, every=4, amount=count, seed=5, guard=False))
     assert set(np.flatnonzero(flat(matrices(network)) == 0)) == set(scores.argsort()[:count])
 
 
@@ -170,7 +170,7 @@ def test_a_users_criterion_is_ranked_as_written_and_may_ask_for_the_count():
             return super().at_event(trace, view, count)
 
     for criterion in Largest(), Counting():
-        network = train(mlp(), batches(), WeightPruner(criterion, every=2, sparsity=0.8, end=4))
+        network = train(mlp(), batches(), WeightPruner(criterion, every=2, sparsity=0.8, end=4, guard=False))
         assert set(np.flatnonzero(flat(matrices(network)))) == set(abs(flat(matrices(mlp()))).argsort()[:38])
     assert counts == [133, 19]
 

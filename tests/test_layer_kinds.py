@@ -104,7 +104,7 @@ def one_step(name, criterion):
 
     optimizer, pruner = (
         torch.optim.SGD(net.parameters(), 0),
-        WeightPruner(criterion, 9, layers=None if shape else nn.Embedding),
+        WeightPruner(criterion, 9, layers=None if shape else nn.Embedding, anchor=False),
     )
     with regrow.attach(net, optimizer, pruner):
         loss(slice(None)).backward()

@@ -55,16 +55,42 @@ CUTTABLE = {
     "amax": pooled(lambda h: h.amax(dim=(-1, -2)), 8),
     "two pools": pooled(lambda h: torch.cat([functional.max_pool2d(h, 4), h.mean((2, 3), True)], 1).squeeze(), 16),
     "resized": pooled(lambda h: functional.interpolate(functional.pad(h, (1, 1)), size=2).flatten(1), 32),
-    "transposed": (lambda: Net(lambda n, x: n.out(n.a(x).relu()), a=nn.ConvTranspose2d(3, 8, 2, 2), out=nn.ConvTranspose2d(8, 2, 2)), IMAGE, ["a"]),
-    "concatenated": (lambda: Net(dense_block, a=conv(3), b=conv(11), norm=nn.BatchNorm2d(19), out=conv(19, 2)), IMAGE, ["a", "b"]),
-    "depthwise, excited": (lambda: Net(excite, a=conv(3), depthwise=conv(8, groups=8), down=conv(8), up=conv(8), out=conv(8, 2)), IMAGE, ["a", "down"]),
-    "gated": (lambda: Net(lambda n, x: n.out(functional.silu(n.a(x)) * n.b(x)), a=L(6, 8), b=L(6, 8), out=L(8, 2)), VECTOR, ["a"]),
+    "transposed": (
+        lambda: Net(
+            lambda n, x: n.out(n.a(x).relu()), a=nn.ConvTranspose2d(3, 8, 2, 2), out=nn.ConvTranspose2d(8, 2, 2)
+        ),
+        IMAGE,
+        ["a"],
+    ),
+    "concatenated": (
+        lambda: Net(dense_block, a=conv(3), b=conv(11), norm=nn.BatchNorm2d(19), out=conv(19, 2)),
+        IMAGE,
+        ["a", "b"],
+    ),
+    "depthwise, excited": (
+        lambda: Net(excite, a=conv(3), depthwise=conv(8, groups=8), down=conv(8), up=conv(8), out=conv(8, 2)),
+        IMAGE,
+        ["a", "down"],
+    ),
+    "gated": (
+        lambda: Net(lambda n, x: n.out(functional.silu(n.a(x)) * n.b(x)), a=L(6, 8), b=L(6, 8), out=L(8, 2)),
+        VECTOR,
+        ["a"],
+    ),
     "glu": (lambda: Net(lambda n, x: n.out(functional.glu(n.a(x))), a=L(6, 16), out=L(8, 2)), VECTOR, ["a"]),
-    "chunked": (lambda: Net(lambda n, x: n.out(torch.mul(*n.a(x).chunk(2, -1))), a=L(6, 16), out=L(8, 2)), VECTOR, ["a"]),
+    "chunked": (
+        lambda: Net(lambda n, x: n.out(torch.mul(*n.a(x).chunk(2, -1))), a=L(6, 16), out=L(8, 2)),
+        VECTOR,
+        ["a"],
+    ),
     "reused reader": (lambda: Net(twice, a=L(6, 8), b=L(6, 8), out=L(8, 2)), VECTOR, ["a"]),
     "tied producers": (tied, VECTOR, ["a"]),
-    "residual": (lambda: Net(lambda n, x: n.out((h := n.a(x)) + n.b(h.relu())), a=conv(3), b=conv(8), out=conv(8, 2)), IMAGE, ["a"]),
-}  # fmt: skip
+    "residual": (
+        lambda: Net(lambda n, x: n.out((h := n.a(x)) + n.b(h.relu())), a=conv(3), b=conv(8), out=conv(8, 2)),
+        IMAGE,
+        ["a"],
+    ),
+}
 
 
 def built(make, shape):

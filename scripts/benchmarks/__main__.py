@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import callbacks, device, library, streams, wide
+from benchmarks import callbacks, device, library, safety, streams, wide
 from benchmarks.commands import Bench
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "estimators": streams.estimators,
     "merging": library.merging,
     "callbacks": callbacks.overheads,
+    "safety": safety.accuracies,
     "shapes": wide.shapes,
     "overheads": wide.overheads,
     "device": device.rates,

@@ -19,11 +19,12 @@ from regrow.engine.events import Events
 from regrow.engine.schedules import Periodic
 from regrow.errors import InputError, SettingWarning, checked, whole
 from regrow.merging import Grouped, Merged, Merger
-from regrow.merging.model import Forward, call_on_inputs, measure, mergeable, runner, shrink
+from regrow.merging.model import measure, mergeable, runner, shrink
 from regrow.models.averages import averages_of
 from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, selected
 from regrow.models.products import is_layer
+from regrow.models.running import Forward, call_on_inputs
 from regrow.models.surgery import resize_like
 from regrow.models.taps import Tap
 from regrow.models.units.groups import UnitGroup

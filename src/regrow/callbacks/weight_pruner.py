@@ -1,7 +1,6 @@
 """Greedy pruning, and regrowth, of single weights."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, compress
 
 import numpy as np
 import torch
@@ -10,8 +9,9 @@ from torch import Tensor
 from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion
 from regrow.engine import Method
+from regrow.engine.ranking import Ranking, Swaps, Tally, scores_at_event
 from regrow.engine.schedules import Sparsity
-from regrow.errors import InputError, checked, flag, one_of
+from regrow.errors import InputError, checked, flag
 from regrow.generators import Growth
 from regrow.models.layers import Selection
 from regrow.ops import selection
@@ -30,11 +30,12 @@ class WeightPruner(MethodCallback[Weights]):
     Args:
         criterion: Gives each weight its utility.
         every: Steps between events.
-        amount: Weights that go at each event.
+        amount: Weights that go at each event. By default 1, or with a `pattern` all at the first event.
         sparsity: The share of the weights at which pruning stops.
         start: The step of the first event. By default, `every`.
         end: The step by which a cubic reaches `sparsity`.
-        scope: "global" ranks all weights together, and "layer" keeps the layers equally sparse.
+        scope: "global" ranks all weights together, "layer" keeps the layers equally sparse, and "row" each
+            output unit's incoming weights.
         growth: Also swaps weights at each event, at constant sparsity.
         layers: Names, patterns or types. By default, all that an optimizer trains, but for embeddings.
         seed: Of its random draws. By default, torch's initial seed.
@@ -42,6 +43,10 @@ class WeightPruner(MethodCallback[Weights]):
         exclude: Names, patterns or types of layers to leave alone.
         anchor: Whether to rank by the criterion's anchored form, which is safe for any amount, or by its formula as
             published. By default it is anchored, except on the streaming tasks at the thesis's small amounts.
+        pattern: Such as "2:4". In the end at most N of each M consecutive incoming weights of an output unit remain.
+            The sparsity is then 1 - N / M.
+        guard: Whether a global ranking of a torch model leaves each layer a fifth of the overall density, and each
+            unit its best incoming weight. The total is exact either way. The streaming tasks are never guarded.
 
     Example:
         >>> pruner = WeightPruner(Gradient(decay=0.9), every=5, sparsity=0.8, end=20)
@@ -57,7 +62,7 @@ class WeightPruner(MethodCallback[Weights]):
         self,
         criterion: Criterion,
         every: int,
-        amount: int = 1,
+        amount: int | None = None,
         sparsity: float | None = None,
         start: int | None = None,
         end: int | None = None,
@@ -68,11 +73,16 @@ class WeightPruner(MethodCallback[Weights]):
         keep_zeros: bool = True,
         exclude: Selection = None,
         anchor: bool | None = None,
+        pattern: str | None = None,
+        guard: bool = True,
     ) -> None:
         super().__init__(layers, seed, exclude)
         self.criterion = checked("weight criterion", criterion, Criterion, "magnitude, gradient or dropout")
-        self.schedule = Sparsity(every, start, amount, sparsity, end)
-        self.scope = one_of("scope", scope, ("global", "layer"))
+        self.ranking = Ranking(scope, pattern, guard)
+        if self.ranking.pattern and growth:
+            raise InputError(f"Growth would break the pattern {pattern}. Leave out `growth` or `pattern`.")
+        sparsity = self.ranking.pattern.sparsity(sparsity) if self.ranking.pattern else sparsity
+        self.schedule = Sparsity(every, start, amount, sparsity, end, at_once=pattern is not None)
         self.growth = growth and checked("growth", growth, Growth, "RandomGrowth() or GradientGrowth()")
         self.keep_zeros = flag("keep_zeros", keep_zeros)
         self.anchor = None if anchor is None else flag("anchor", anchor)
@@ -88,6 +98,7 @@ class WeightPruner(MethodCallback[Weights]):
         return network.weights(self.choice, saved, self.keep_zeros)
 
     def check(self, network: Network, methods: Sequence[Method]) -> None:
+        self.ranking.check(self.part)
         if self.growth and not self.part.learns:
             raise InputError("This task's weights are fixed, so none could grow back. Use no growth, or another task.")
         if network.steps and self.schedule.target is None:
@@ -128,29 +139,33 @@ class WeightPruner(MethodCallback[Weights]):
         self.part.require_observed()
         self.reductions.pop(("growth", "gradient"), None)
         gradient, changeable = self.state["growth"].pop("gradient", None), self._changeable(view)
-        scores = self._scores(view, changeable)
+        _, total, gone = tally = Tally.of(self.part)
+        own = self.counts.setdefault("removed", self._own(gone))
+        removed = self.schedule.removed(view.stop, self._most(total, gone), gone, own)
+        going, swaps = max(0, removed - gone), None
         if self.growth:
-            growth_ranks = selection.among(-self.growth.scores(view, gradient), ~view.mask & changeable)
-        going, coming = [], []
-        for span, size, gone, target in self._targets(view.stop):
-            count = max(0, target - gone)
-            swaps = min(gone, selection.share_of(self.growth.share, size - gone - count)) if self.growth else 0
-            going.append(span.start + selection.lowest(scores[:, span], count + swaps))
-            if self.growth:
-                coming.append(span.start + selection.lowest(growth_ranks[:, span], swaps))
-        if going:
-            self._rewire(torch.cat(going, dim=1), torch.cat(coming, dim=1) if coming else None, view.stop)
+            ranks = selection.among(-self.growth.scores(view, gradient), ~view.mask & changeable)
+            swaps = Swaps(self.growth.share, ranks)
+            going += swaps.number(gone, total - gone - going)
+        if chosen := self.ranking.choose(self.part, self._scores(view, changeable, going), tally, removed, swaps):
+            self._rewire(*chosen, view.stop)
 
     def shortfall(self, steps: int) -> str | None:
-        schedule, (total, gone) = self.schedule, self._totals(self.part.pruned())
+        schedule, (_, total, gone) = self.schedule, Tally.of(self.part)
         if not total:
             return "pruned nothing, since none of its layers is trained."
-        reached = max(gone, schedule.removed(steps, total, gone, self._own(gone)))
-        if schedule.target is not None and reached < schedule.most(total):
-            advice = "Lower `end`" if schedule.end else "Raise `amount`, lower `every`, or give `end` instead"
+        most = self._most(total, gone)
+        reached = max(gone, schedule.removed(steps, most, gone, self._own(gone)))
+        if schedule.target is not None and reached < most:
+            advice = (
+                "Lower `every` or `start`"
+                if schedule.at_once
+                else "Raise `amount`, lower `every`, or give `end` instead"
+            )
+            advice = "Lower `end`" if schedule.end else advice
             return (
                 f"reaches only {reached / total:.1%} sparsity in this run's {steps:,} steps, "
-                f"not the {schedule.target:.1%} asked for. {advice}."
+                f"not the {most / total if self.ranking.pattern else schedule.target:.1%} asked for. {advice}."
             )
         if not schedule.count(steps) and (schedule.target is None or self.growth):
             return f"never acts: its first event is at step {schedule.first:,} of {steps:,}. Lower `every` or `start`."
@@ -165,12 +180,6 @@ class WeightPruner(MethodCallback[Weights]):
             self.counts["anchored"] = int(usual if self.anchor is None else self.anchor)
         return self.criterion.anchored() if self.counts.get("anchored") else self.criterion
 
-    def _going(self, step: int) -> int:
-        """About how many weights the event removes, swaps included."""
-        total, gone = self._totals(self.part.pruned())
-        count = max(0, self.schedule.removed(step, total, gone, self._own(gone)) - gone)
-        return count + (min(gone, selection.share_of(self.growth.share, total - gone - count)) if self.growth else 0)
-
     def _grows_by_gradient(self, step: int) -> bool:
         return self.growth is not None and self.growth.needs_gradient and self.schedule.due(step)
 
@@ -180,11 +189,9 @@ class WeightPruner(MethodCallback[Weights]):
             return True
         return torch.tensor(changeable).repeat_interleave(torch.tensor(self.part.sizes)).to(view.device)
 
-    def _scores(self, view: View, changeable: Tensor | bool) -> Tensor:
+    def _scores(self, view: View, changeable: Tensor | bool, going: int) -> Tensor:
         state = self.state["criterion"]
-        utility = self._form.at_event(state.get("trace"), view, self._going(view.stop))  # type: ignore[arg-type]
-        if utility.shape != view.mask.shape:
-            raise InputError(f"{type(self.criterion).__name__} must give scores of shape {tuple(view.mask.shape)}.")
+        utility = scores_at_event(self._form, state.get("trace"), view, going)
         if "born" in state:
             utility = utility / self._form.mass((view.stop - state["born"]).to(utility.dtype), view)
         scores = selection.among(utility, view.mask if changeable is True else view.mask & changeable)
@@ -195,20 +202,10 @@ class WeightPruner(MethodCallback[Weights]):
         """How many weights it has pruned itself. Format 1 has no count, and there it pruned all that are `gone`."""
         return self.counts.get("removed", gone)
 
-    def _totals(self, pruned: Sequence[int]) -> tuple[int, int]:
-        """The weights of the layers that may change, and how many of them are gone."""
-        changeable = self.part.changeable
-        return sum(compress(self.part.sizes, changeable)), sum(compress(pruned, changeable))
-
-    def _targets(self, step: int) -> list[tuple[slice, int, int, int]]:
-        """The spans that are ranked apart. Each has its size, the weights that it has lost, and should have by now."""
-        sizes, pruned = self.part.sizes, self.part.pruned()
-        total, gone = self._totals(pruned)
-        removed = self.schedule.removed(step, total, gone, self.counts.setdefault("removed", self._own(gone)))
-        if self.scope == "global":
-            return [(slice(0, sum(sizes)), total, gone, removed)]
-        layers = compress(zip(accumulate(sizes), sizes, pruned, strict=True), self.part.changeable)
-        return [(slice(end - size, end), size, lost, round(removed * size / total)) for end, size, lost in layers]
+    def _most(self, total: int, gone: int) -> int:
+        """How many weights are gone in the end. Earlier zeros that lie outside a pattern add to them."""
+        excess = self.ranking.excess(self.part)
+        return self.schedule.most(total) if excess is None else gone + sum(excess)
 
     def _rewire(self, going: Tensor, coming: Tensor | None, step: int) -> None:
         self.part.remove(going)

@@ -8,6 +8,7 @@ from regrow.views import Field, View
 
 _POWER = 0.15
 _WIDEST_RATIO = 100.0
+_OUTLIER = 2.0
 _STEPS_TO_HALF_POWER = 10
 
 
@@ -17,10 +18,13 @@ class Anchored(Criterion):
     The harm of many removals is not the sum of each one's: they strip the quiet inputs and layers bare, and a few
     batches say little of rare examples. So the criterion only adjusts |w|, by a factor of at most 2, and each layer's
     scores keep the sum of its |w|. The power b grows with the steps seen. No score depends on the scale of the sizes.
+
+    With `spares_outliers`, a score with r > 2 is also multiplied by r / 2. A language model depends on its few very
+    large inputs. Sizes from gradients are too noisy for that.
     """
 
-    def __init__(self, criterion: Criterion) -> None:
-        self.criterion = criterion
+    def __init__(self, criterion: Criterion, spares_outliers: bool = False) -> None:
+        self.criterion, self.needs, self.spares_outliers = criterion, criterion.needs, spares_outliers
 
     def initial(self, view: View) -> Tensor | Field | None:
         return self.criterion.initial(view)
@@ -37,8 +41,10 @@ class Anchored(Criterion):
         sizes = self.sizes(trace, view).to(scores.dtype) * view.mask
         for magnitudes, own in zip(view.split(scores), view.split(sizes), strict=True):
             ratios = _with_sum_of(own, magnitudes).div_(magnitudes).nan_to_num_(1)
-            factors = ratios.clamp_(1 / _WIDEST_RATIO, _WIDEST_RATIO).log_().mul_(_power(view)).exp_()
+            factors = ratios.clamp(1 / _WIDEST_RATIO, _WIDEST_RATIO).log_().mul_(_power(view)).exp_()
             magnitudes.copy_(_with_sum_of(factors.mul_(magnitudes), magnitudes))
+            if self.spares_outliers:
+                magnitudes.mul_(ratios.div_(_OUTLIER).clamp_(min=1))
         return scores
 
     def mass(self, ages: Tensor, view: View) -> Tensor:

@@ -47,7 +47,7 @@ class Activation(Formula):
     terms = (Term("contribution", "abs"),)
 
     def anchored(self) -> Criterion:
-        return Anchored(self)
+        return Anchored(self, spares_outliers=True)
 
 
 class Gradient(Formula):

@@ -62,6 +62,7 @@ class _AnchoredMixed(Criterion):
 
     def __init__(self, mixed: Mixed) -> None:
         self.mixed, self.early, self.late = mixed, Anchored(mixed.criteria[0]), AnchoredDropout(mixed.criteria[1])
+        self.needs = mixed.needs
 
     def initial(self, view: View) -> Tensor:
         return torch.cat([self.mixed.criteria[0].initial(view)[None], self.late.initial(view)])

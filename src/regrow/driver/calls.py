@@ -15,7 +15,8 @@ from regrow.driver.gradients import backward_id, on_gradient
 from regrow.driver.passes import UNRECORDED, Call
 from regrow.driver.probe import Probe
 from regrow.errors import SettingWarning
-from regrow.models.listening import Heard, listen
+from regrow.models.listening import Heard, callers, listen
+from regrow.models.running import floating
 from regrow.models.taps import Tap
 from regrow.models.weights import Recurrent
 
@@ -27,7 +28,7 @@ class Calls:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder, modules = recorder, list(recorder.model.modules())
         self.handles: dict[nn.Module, list[RemovableHandle]] = {}
-        self._callers = {m.out_proj: m for m in modules if isinstance(m, nn.MultiheadAttention)}
+        self._callers = callers(recorder.model)
         self._sequence_first = {
             layer
             for module in modules
@@ -38,8 +39,8 @@ class Calls:
         self._warned = False
 
     def listen_to(self, owners: list[nn.Module]) -> None:
-        """To these modules and no others. Attention applies its `out_proj` without calling it."""
-        wanted = dict.fromkeys(self._callers.get(owner, owner) for owner in owners)  # type: ignore[call-overload]
+        """To these modules and no others."""
+        wanted = dict.fromkeys(self._callers.get(owner, owner) for owner in owners)
         for module in self.handles.keys() - wanted.keys():
             for handle in self.handles.pop(module):
                 handle.remove()
@@ -115,6 +116,10 @@ class Calls:
             output = output[0], output[1].clone()
         self._recorder.make_room()
         given = dict(zip(("input", "hx"), arguments, strict=False)) | keywords
+        frozen = {n: p for n, p in probes.items() if p.needs and p.frozen and not p.weight.parameter.requires_grad}
+        for name, call in recurrent.gate_calls(module, given["input"], given.get("hx"), {}).items() if frozen else ():
+            if name in frozen:
+                frozen[name].add_frozen(replace(call, gradient=UNRECORDED))
         by_backward: dict[int, dict[int, Tensor]] = {}
 
         def arrive(place: int, gradient: Tensor) -> None:
@@ -125,7 +130,7 @@ class Calls:
                     probe.arrive(partial(_call_for, probe, calls, name, by_backward))
             by_backward[backward_id()][place] = gradient
 
-        for place, result in enumerate(recurrent.results_of(output)):
+        for place, result in enumerate(floating(output)):
             if result.requires_grad:
                 on_gradient(result, partial(arrive, place), may_copy=False)
         return output

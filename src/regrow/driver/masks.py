@@ -90,6 +90,7 @@ class Masks:
     def detach(self) -> None:
         for mask in self._masks.values():
             mask.handle.remove()
+        self._masks = {}
 
     def _among(self, parameters: Iterable[Tensor] | None) -> list[_Mask]:
         if parameters is None or not self._masks:

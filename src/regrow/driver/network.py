@@ -15,6 +15,7 @@ from regrow.driver.masks import Masks
 from regrow.driver.parts import ModelPart, ModelWeights, other_layers
 from regrow.driver.recorder import Recorder
 from regrow.models.averages import averages_of
+from regrow.models.coverage import weight_coverage
 from regrow.models.layers import Trained, named_parameters, trained_by
 from regrow.models.weights import chosen_weights
 from regrow.views import Choice, Network
@@ -51,7 +52,9 @@ class ModelNetwork(Network):
 
         def part(trained: Trained) -> ModelWeights:
             weights = chosen_weights(self.model, choice.layers, choice.exclude, trained, embeddings)
-            return ModelWeights(self, choice, saved, trained, weights, keep_zeros)
+            chosen = ModelWeights(self, choice, saved, trained, weights, keep_zeros)
+            chosen.coverage = weight_coverage(self.model, weights, choice.layers, choice.exclude, trained)
+            return chosen
 
         return self._as_saved(part, saved)
 

@@ -10,7 +10,7 @@ from regrow.driver.masks import earlier_pruning
 from regrow.driver.passes import Pass
 from regrow.driver.view import ModelView, unobservable
 from regrow.errors import InputError
-from regrow.models.coverage import Coverage, weight_coverage
+from regrow.models.coverage import Coverage
 from regrow.models.layers import Trained
 from regrow.models.weights import Weight
 from regrow.ops import selection
@@ -42,9 +42,12 @@ class ModelPart(Part):
         self.touched: Sequence[Tensor] = [weight.parameter for weight in weights]
         self.names, self.sizes = [weight.layer_name for weight in weights], [p.numel() for p in self.touched]
         self.shapes = [weight.shape for weight in weights]
-        self._mask_version = -1
-        self._remaining: Tensor | None = None
+        self.forget_mask()
         self.show({})
+
+    def forget_mask(self) -> None:
+        self._mask, self._mask_version = torch.empty(0), -1
+        self._remaining: Tensor | None = None
 
     @property
     def position(self) -> int:
@@ -75,10 +78,8 @@ class ModelPart(Part):
     def mask(self) -> Tensor:
         """[1, W]."""
         if self._mask_version != (masks := self.network.masks).version:
-            self._mask = torch.cat([weight.oriented(masks.remaining(weight)).flatten() for weight in self.weights])[
-                None
-            ]
-            self._mask_version, self._remaining = masks.version, None
+            layers = [weight.oriented(masks.remaining(weight)).flatten() for weight in self.weights]
+            self._mask, self._mask_version, self._remaining = torch.cat(layers)[None], masks.version, None
         return self._mask
 
     def remaining(self) -> Tensor:
@@ -143,7 +144,6 @@ class ModelWeights(ModelPart, Weights):
     ) -> None:
         super().__init__(network, choice, saved, trained, weights)
         self._keep_zeros = keep_zeros
-        self.coverage = weight_coverage(network.model, weights, choice.layers, choice.exclude, trained)
 
     def carries_on(self) -> bool:
         """Whether the model has the zeros of the saved masks, and some at all."""

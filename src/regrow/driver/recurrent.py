@@ -9,23 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
-from torch.utils._pytree import tree_leaves
 
 from regrow.driver.passes import Call
 from regrow.models.products import LINEAR
+from regrow.models.running import floating
 
 _Products = dict[str, list[tuple[Tensor, Tensor]]]
 """For each weight's name, its inputs and outputs at each step."""
 
 
-def results_of(output: Any) -> list[Tensor]:
-    """The sequence, and then the last states."""
-    return [leaf for leaf in tree_leaves(output) if isinstance(leaf, Tensor) and leaf.is_floating_point()]
-
-
 @torch.enable_grad()
 def gate_calls(module: Any, inputs: Any, first: Any, gradients: Mapping[int, Tensor]) -> dict[str, Call]:
-    """For each weight's name. `gradients` are those of the module's `results_of`, by their places."""
+    """For each weight's name. `gradients` are those of the module's sequence and last states, by their places."""
     dtype, cell = next(module.parameters()).dtype, isinstance(module, nn.RNNCellBase)
     packed = inputs if isinstance(inputs, PackedSequence) else None
     batched = packed is not None or inputs.dim() == (2 if cell else 3)
@@ -45,7 +40,7 @@ def gate_calls(module: Any, inputs: Any, first: Any, gradients: Mapping[int, Ten
     sequence = as_sequence(inputs if packed is None else packed.data).detach().to(dtype).requires_grad_()
     live = as_sequence(packed.data.new_ones(len(packed.data), 1, dtype=torch.bool)) if packed is not None else None
     products: _Products = {}
-    starts, lasts = [as_states(state.detach()) for state in results_of(first)], list[list[Tensor]]()
+    starts, lasts = [as_states(state.detach()) for state in floating(first)], list[list[Tensor]]()
     ways = ["", "_reverse"][: 1 + getattr(module, "bidirectional", False)]
     for suffixes in [[""]] if cell else ([f"_l{layer}{way}" for way in ways] for layer in range(module.num_layers)):
         outputs = []
@@ -57,7 +52,12 @@ def gate_calls(module: Any, inputs: Any, first: Any, gradients: Mapping[int, Ten
     results = [*([] if cell else [sequence]), *map(torch.stack, zip(*lasts, strict=True))]
     pulls = {n: as_states(each) if cell or n else as_sequence(each).to(dtype) for n, each in gradients.items()}
     gates = [output for own in products.values() for _, output in own]
-    slopes = iter(torch.autograd.grad([results[n] for n in pulls], gates, [*pulls.values()], materialize_grads=True))
+    ends = [results[n] for n in pulls]
+    slopes = iter(
+        torch.autograd.grad(ends, gates, [*pulls.values()], materialize_grads=True)
+        if ends
+        else map(torch.zeros_like, gates)
+    )
     return {
         name: Call(
             LINEAR, len(sequence), torch.stack([x for x, _ in own], 1), torch.stack([next(slopes) for _ in own], 1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from regrow.models.running import forked_rng, swapped
+from regrow.models.running import floating, forked_rng, swapped
 
 
 class Recording:
@@ -61,11 +61,6 @@ def without(weights: Sequence[Tensor], positions: Tensor) -> Iterator[None]:
     finally:
         for data, index, values in saved:
             data[index] = values
-
-
-def floating(tree: Any) -> list[Tensor]:
-    leaves = [tree] if isinstance(tree, Tensor) else tree_leaves(tree)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_floating_point()]
 
 
 def _is_data(leaf: Any) -> bool:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from regrow.driver.gradients import NO_BACKWARD, backward_id, on_gradient
-from regrow.driver.replay import Recording, floating
+from regrow.driver.replay import Recording
+from regrow.models.running import floating
 from regrow.models.taps import Tap
 
 _KEY = "regrow run"

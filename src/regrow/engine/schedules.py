@@ -31,12 +31,21 @@ class Sparsity(Periodic):
     """How many weights are gone after each event: `amount` more each time, up to the share `target`.
 
     With `end`, the count instead rises along a cubic (Zhu and Gupta, 2017), from 0 one period before the first
-    event to `target` at the last event that is not after `end`.
+    event to `target` at the last event that is not after `end`. An `amount` of None is 1, or with `at_once` all.
     """
 
-    def __init__(self, every: int, start: int | None, amount: int, target: float | None, end: int | None) -> None:
+    def __init__(
+        self,
+        every: int,
+        start: int | None,
+        amount: int | None,
+        target: float | None,
+        end: int | None,
+        at_once: bool = False,
+    ) -> None:
         super().__init__(every, start)
-        self.amount = whole("amount", amount)
+        self.amount = 1 if amount is None else whole("amount", amount)
+        self.at_once = at_once and amount is None
         self.target = None if target is None else fraction("sparsity", target, zero=True, one=True)
         self.end = None if end is None else whole("end", end, least=self.first)
         if self.end and (self.target is None or self.amount != 1):
@@ -45,13 +54,13 @@ class Sparsity(Periodic):
     def most(self, total: int) -> int:
         return total if self.target is None else round(self.target * total)
 
-    def removed(self, step: int, total: int, gone: int, own: int) -> int:
-        """Of `total` weights, `gone` are pruned so far, `own` of them by this schedule. It carries on from the rest."""
-        most, others = self.most(total), gone - own
+    def removed(self, step: int, most: int, gone: int, own: int) -> int:
+        """Of the `most` that may go, `gone` have, `own` of them by this schedule. It carries on from the rest."""
+        others = gone - own
         if self.end:
             others, left = max(0, others), 1 - min(1, self.count(step) / self.count(self.end))
             return others + round((most - others) * (1 - left**3)) if others < most else most
-        return min(most, others + self.amount * self.count(step))
+        return min(most, others + (most if self.at_once else self.amount) * self.count(step))
 
 
 class Rate:

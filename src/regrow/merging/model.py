@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.fabric.utilities import move_data_to_device
 from torch import nn
 from torch.optim import Optimizer
 
@@ -20,7 +19,7 @@ from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, trained_by
 from regrow.models.listening import Heard, listen
 from regrow.models.products import is_layer, wiring_of
-from regrow.models.running import evaluating, swapped, unfused_attention
+from regrow.models.running import Forward, call_on_inputs, evaluating, on_device, swapped, unfused_attention
 from regrow.models.surgery import keep_units
 from regrow.models.units.checking import why_not_cut
 from regrow.models.units.choosing import chosen_groups
@@ -29,7 +28,6 @@ from regrow.models.units.survey import survey
 from regrow.models.units.tracing import Trace
 from regrow.ops.regression import Floats
 
-Forward = Callable[[Any, Any], object]
 OnMerge = Callable[[str, tuple[int, ...]], None]
 """Hears a layer's name, and the indices of the units that it has lost."""
 Statistics = Mapping[str, tuple[Floats, Floats]]
@@ -56,13 +54,6 @@ class Merged(NamedTuple):
     after: int
     mmse: float
     relative_error: float
-
-
-def call_on_inputs(model: nn.Module, batch: Any) -> object:
-    """A batch is the inputs, or a sequence that starts with them."""
-    if isinstance(batch, Mapping):
-        raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
-    return model(batch[0] if isinstance(batch, Sequence) else batch)
 
 
 def merge_units(
@@ -122,7 +113,7 @@ def shrink(
 
 
 def runner(model: nn.Module, batch: Any, forward: Forward = call_on_inputs) -> Callable[[], object]:
-    return partial(forward, model, move_data_to_device(batch, next(model.parameters()).device))
+    return partial(forward, model, on_device(batch, next(model.parameters()).device))
 
 
 def mergeable(
@@ -178,7 +169,7 @@ def measure(
     try:
         with evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
             for batch in batches:
-                forward(model, move_data_to_device(batch, groups[0].readers[0].tensor.device))
+                forward(model, on_device(batch, groups[0].readers[0].tensor.device))
     finally:
         for handle in handles:
             handle.remove()

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_map_only
 
 from regrow.errors import InputError, SettingWarning
 from regrow.models import graphs
 from regrow.models.coverage import listing
-from regrow.models.listening import Heard, listen
+from regrow.models.listening import Heard, hearing
 from regrow.models.perceptron import DropConnect, QuickDropout
 from regrow.models.products import wiring_of
 from regrow.models.running import unfused_attention
@@ -45,6 +44,8 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
         >>> small[0].out_features, torch.allclose(small(inputs), model(inputs), atol=1e-5)
         (11, True)
     """
+    from lightning import LightningModule  # It takes seconds, and memory, to load.
+
     examples = [example, tree_map_only(Tensor, _varied, example)]
     if difference(model, lambda: [model(*examples[1])], None):  # The model takes only certain values.
         del examples[1]
@@ -152,11 +153,8 @@ def _absorb_constants(model: nn.Module, group: UnitGroup, example: tuple[Any, ..
             if heard.product.weight is reader.tensor:
                 blocks.append(reader.read(heard.product.inputs).transpose(0, 1).flatten(1))
 
-    handles = [handle for module in {reader.module for reader in read} for handle in listen(module, note)]
-    with unfused_attention():
+    with hearing(model, [reader.module for reader in read], note), unfused_attention():
         model(*example)
-    for handle in handles:
-        handle.remove()
     for reader, blocks in read.items():
         if blocks:
             _move_into_bias(reader, torch.cat(blocks, dim=1), constant.all(dim=0))

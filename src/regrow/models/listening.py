@@ -1,6 +1,7 @@
 """Hears each product that a module computes, whatever its `forward` does around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -41,6 +42,22 @@ def listen(module: nn.Module, listener: Listener) -> list[RemovableHandle]:
         module.register_forward_pre_hook(Tap(partial(_enter, mode))),
         module.register_forward_hook(Tap(partial(_leave, mode)), always_call=True),
     ]
+
+
+def callers(model: nn.Module) -> dict[nn.Module, nn.Module]:
+    """For each layer that is applied without being called, the module to listen to in its place."""
+    return {module.out_proj: module for module in model.modules() if isinstance(module, nn.MultiheadAttention)}
+
+
+@contextmanager
+def hearing(model: nn.Module, layers: Iterable[nn.Module], listener: Listener) -> Iterator[None]:
+    """Meanwhile `listener` hears the products of these layers of the model, and of any attention around them."""
+    around = callers(model)
+    with ExitStack() as hooks:
+        for module in dict.fromkeys(around.get(layer, layer) for layer in layers):
+            for handle in listen(module, listener):
+                hooks.enter_context(handle)
+        yield
 
 
 def _enter(mode: TorchFunctionMode, *_: Any) -> None:

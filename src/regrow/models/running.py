@@ -1,10 +1,39 @@
 """Runs a model on the side, without disturbing its training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from regrow.errors import InputError
+
+Forward = Callable[[Any, Any], object]
+
+
+def call_on_inputs(model: nn.Module, batch: Any) -> object:
+    """A batch is the inputs, or a sequence that starts with them."""
+    if isinstance(batch, Mapping):
+        raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
+    return model(batch[0] if isinstance(batch, Sequence) else batch)
+
+
+def on_device(batch: Any, device: torch.device) -> Any:
+    leaves = tree_leaves(batch)
+    if all(
+        leaf.device == device if isinstance(leaf, Tensor) else isinstance(leaf, int | float | str) for leaf in leaves
+    ):
+        return batch
+    from lightning.fabric.utilities import move_data_to_device  # It takes seconds, and memory, to load.
+
+    return move_data_to_device(batch, device)
+
+
+def floating(tree: Any) -> list[Tensor]:
+    leaves = [tree] if isinstance(tree, Tensor) else tree_leaves(tree)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_floating_point()]
 
 
 def forked_rng(device: torch.device) -> AbstractContextManager[None]:

@@ -18,16 +18,19 @@ def lowest(scores: Tensor, count: int) -> Tensor:
     if count == 0:
         return scores.new_empty((len(scores), 0), dtype=torch.long)
     if has_kernel(scores):
-        return torch.from_numpy(np.stack([_lowest_of_row(row, count) for row in scores.numpy()]))
+        found = np.empty((len(scores), count), np.intp)
+        for row, own in zip(scores.numpy(), found, strict=True):
+            _lowest_of_row(row, own)
+        return torch.from_numpy(found)
     threshold = scores.kthvalue(count, dim=1, keepdim=True).values
     under, tied = scores < threshold, scores == threshold
     return positions(under | (tied & (tied.cumsum(1) <= count - under.sum(1, keepdim=True))))
 
 
-def _lowest_of_row(scores: npt.NDArray[Any], count: int) -> npt.NDArray[np.intp]:
-    threshold = np.partition(scores, count - 1)[count - 1]
-    under = np.flatnonzero(scores < threshold)
-    return np.concatenate([under, np.flatnonzero(scores == threshold)[: count - len(under)]])
+def _lowest_of_row(scores: npt.NDArray[Any], found: npt.NDArray[np.intp]) -> None:
+    threshold = np.partition(scores, len(found) - 1)[len(found) - 1]
+    (under,), (tied,) = (scores < threshold).nonzero(), (scores == threshold).nonzero()
+    found[: len(under)], found[len(under) :] = under, tied[: len(found) - len(under)]
 
 
 def among(scores: Tensor, eligible: Tensor) -> Tensor:
@@ -37,6 +40,25 @@ def among(scores: Tensor, eligible: Tensor) -> Tensor:
 
 def lowest_mask(scores: Tensor, count: int) -> Tensor:
     return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, lowest(scores, count), True)
+
+
+def lowest_by_tier(scores: Tensor, tiers: Tensor, count: int) -> Tensor:
+    """As `lowest`, but the whole numbers `tiers` [S, W] decide first, and the scores only within a tier."""
+    if count == 0:
+        return lowest(scores, 0)
+    last = tiers.gather(1, lowest(tiers, count)).amax(dim=1, keepdim=True)
+    return lowest(among(scores, tiers <= last).masked_fill_(tiers < last, -torch.inf), count)
+
+
+def places(scores: Tensor, taken: Tensor) -> Tensor:
+    """Each entry's place in the order of its row, the last axis, counted on from the entries already `taken` there.
+
+    An infinite score gets the row's length, which is past all places.
+    """
+    length = scores.shape[-1]
+    counted = taken.sum(dim=-1, keepdim=True, dtype=torch.int32) + torch.arange(length, device=scores.device).int()
+    found = torch.empty_like(counted).scatter_(-1, scores.argsort(dim=-1, stable=True), counted)
+    return found.masked_fill_(scores == torch.inf, length)
 
 
 def positions(mask: Tensor) -> Tensor:

@@ -45,6 +45,7 @@ class FixedWeights(_StreamPart, Weights):
     """Weights that do not learn. The stream's view shows them and their mask themselves, and no copies."""
 
     learns = False
+    guarded = False  # The thesis ranks them freely.
 
     def __init__(self, stream: Stream, mask: Tensor, shapes: Sequence[tuple[int, int]]) -> None:
         super().__init__(stream)

@@ -85,6 +85,8 @@ class Weights(Part):
     sizes: Sequence[int]
     learns = True
     """Whether a weight that comes back can learn."""
+    guarded = True
+    """Whether a global ranking must leave something of each layer."""
 
     @property
     def changeable(self) -> Sequence[bool]:
