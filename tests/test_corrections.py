@@ -33,6 +33,8 @@ def folder(line):
         (f"{PRUNE} pruner=dropout callbacks.pruner.amount=100", False),
         (f"{PRUNE} pruner=dropout callbacks.pruner.amount=101", True),
         (f"{PRUNE} pruner=gradient +callbacks.pruner.sparsity=0.9 +callbacks.pruner.end=50000", True),
+        ("task=bcap_iris", True),
+        ("task=bcap_iris pruner=least_squares pruner.widths=[9]", False),
         (f"{PRUNE} pruner=magnitude callbacks.pruner.amount=101", False),
         (f"{REGRESSION} +schedule.start=500", True),
         (f"{PERMUTED} callbacks.pruner.start=1", True),

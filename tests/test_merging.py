@@ -12,7 +12,7 @@ from models import Plain, batches, mlp, transformer
 from torch import nn
 
 from regrow.callbacks import BCAP
-from regrow.errors import InputError
+from regrow.errors import InputError, SettingWarning
 from regrow.merging import Grouped, LeastSquares, Pairwise, WeightNorm, merge_units
 from regrow.merging.merger import Hidden
 from regrow.merging.moments import Moments
@@ -116,9 +116,37 @@ def test_streamed_moments_equal_those_of_all_the_data():
     h, moments = torch.randn(1000, 300, generator=torch.Generator().manual_seed(0)) + 1000, Moments()
     for part in h.split(64):
         moments.add(part)
-    mean, covariance = moments.statistics()
+    mean, covariance, *_ = moments.statistics()
     np.testing.assert_allclose(mean, h.double().mean(0), 1e-9)
     np.testing.assert_allclose(covariance, h.double().T.cov(correction=0), atol=1e-6)
+
+
+def test_the_records_that_are_not_held_out_have_their_own_moments():
+    h, moments = torch.randn(40, 3, 5, dtype=torch.float64) + 2, Moments(hold_out=True)
+    for part in h.split(7):
+        moments.add(part)
+    rest = h[torch.arange(1, 41) * (5**0.5 - 1) / 2 % 1 >= 0.25].flatten(0, 1)
+    mean, covariance, records, _ = (whole := moments.statistics()).without(whole.held_out)
+    assert records == len(rest) == 87
+    np.testing.assert_allclose(mean, rest.mean(0))
+    np.testing.assert_allclose(covariance, rest.T.cov(correction=0))
+
+
+@pytest.mark.parametrize("kind", MERGERS)
+@pytest.mark.parametrize("rows", [32, 64, 200, 4000])
+@pytest.mark.parametrize(("inputs", "budget"), [(30, 1e-4), (3, 1e-3), (6, 3e-2)])
+def test_the_budget_holds_on_new_data(kind, rows, inputs, budget):
+    torch.manual_seed(rows)
+    network, x = nn.Sequential(nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, 20)), torch.randn(20000, inputs)
+    expected = network(x)
+    [report] = merge_units(network, [torch.randn(rows, inputs)], kind(budget=budget))
+    assert (network(x) - expected).square().mean(0).sum() <= 1.25 * budget * expected.var(0).sum()
+    assert report.after < 128 or inputs == 30 or rows < 4000
+
+
+def test_a_budget_that_cannot_be_checked_merges_nothing():
+    with pytest.warns(SettingWarning, match="8 records are too few"):
+        assert [report.after for report in merge_units(mlp(), [torch.randn(8, 6)], LeastSquares())] == [10, 10]
 
 
 def redundant(activation, factor):

@@ -1,3 +1,3 @@
-signed: pruner.decay=0.999995 pruner.curvature=2
-unlabelled: pruner.decay=0.99998 pruner.curvature=2
+signed: pruner.decay=0.999999 pruner.curvature=1
+unlabelled: pruner.decay=0.999995 pruner.curvature=1
 mixed: pruner.switch=0.5

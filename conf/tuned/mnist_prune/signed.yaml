@@ -1,3 +1,4 @@
 # @package pruner
 # As search_signed selected.
-decay: 0.999995
+decay: 0.999999
+curvature: 1

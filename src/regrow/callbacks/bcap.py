@@ -190,11 +190,12 @@ class BCAP(Callback):
         if self._merged_at == trainer.global_step or not self._epoch_length:
             return False
         model, coupled = trainer.lightning_module, self._groups
+        forward, distributed = self._forward(trainer), trainer.world_size > 1
         first_widths = {merged.layer: merged.before for merged in reversed(self.merges)}
         with while_layers_shrink(trainer):
             self.merges += shrink(
                 coupled,
-                lambda: measure(model, coupled, self._batches(trainer), self._forward(trainer), trainer.world_size > 1),
+                lambda: measure(model, coupled, self._batches(trainer), forward, distributed, self.merger.budgeted),
                 self.merger,
                 trainer.optimizers,
                 averages_of(model, lightning.averages(trainer)),

@@ -16,6 +16,7 @@ from hydra.utils import get_class, get_object
 from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Criterion, Signed
 from regrow.jobs.config import METHOD_GROUPS, Config, without
+from regrow.merging import Merger
 from regrow.results.folders import digest, slug
 from regrow.results.store import PATHS
 from regrow.tasks import MnistPrune, PermutedMnist, SlowRegression
@@ -52,10 +53,16 @@ def _is_anchored(arguments: Config, task: type) -> bool:
     return kind.anchored_on_streams(arguments.get("amount") or 1, arguments.get("end"))
 
 
+def _has_a_budget(arguments: Config, task: type) -> bool:
+    """0.1.0 kept it only on the records that were fitted."""
+    return all(arguments.get(key) is None for key in ("widths", "epsilon", "angle"))
+
+
 CORRECTIONS = (
     Correction("plasticity-tasks", Signed, _on_a_plasticity_task),
     Correction("rate-start", GenerateAndTest, _has_rate_and_start),
     Correction("anchored", WeightPruner, _is_anchored),
+    Correction("held-out", Merger, _has_a_budget),
 )
 
 

@@ -29,6 +29,10 @@ class _ByAngle(Merger):
         if self.angle is not None and (self.angle > 180 or self.widths):
             raise InputError("angle must be at most 180 degrees, and cannot be combined with widths.")
 
+    @property
+    def budgeted(self) -> bool:
+        return self.angle is None and super().budgeted
+
     @abstractmethod
     def _merge(
         self, gram: Floats, products: Floats, cosines: Floats, widest: float, limit: Limit

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,6 +36,17 @@ class Hidden:
         """The total variance of the next layer's pre-activations."""
         return float(np.vdot(self.products, self.covariance))
 
+    def on(self, mean: Floats, covariance: Floats) -> "Hidden":
+        """The same layer on other records."""
+        other = replace(self, mean=mean, covariance=covariance)
+        other.products = self.products
+        return other
+
+    def error(self, change: Floats, shift: Floats) -> float:
+        """The mean squared change in the next layer, if its weights gain `change` and its bias `shift`."""
+        drift = change @ self.mean + shift
+        return max(0.0, float(np.vdot(change @ self.covariance, change) + np.square(drift).sum()))
+
     def moments(self, centred: bool) -> Floats:
         return self.covariance if centred and self.has_bias else self.covariance + np.outer(self.mean, self.mean)
 
@@ -48,14 +59,17 @@ class Plan(NamedTuple):
     coefficients: Floats
     centred: bool
 
-    def changes(self, layer: Hidden) -> tuple[Floats, Floats, float]:
-        """What to add to the kept units' outgoing weights and to the next bias, and the mean squared change."""
+    def difference(self, layer: Hidden) -> tuple[Floats, Floats]:
+        """What all the outgoing weights gain, and the next bias."""
         change = -layer.outgoing.copy()
         change[:, self.kept] = layer.outgoing[:, self.removed] @ self.coefficients
         drift = change @ layer.mean
-        shift = -drift if self.centred and layer.has_bias else np.zeros_like(drift)
-        error = np.vdot(change @ layer.covariance, change) + np.square(drift + shift).sum()
-        return change[:, self.kept], shift, max(0.0, float(error))
+        return change, -drift if self.centred and layer.has_bias else np.zeros_like(drift)
+
+    def changes(self, layer: Hidden) -> tuple[Floats, Floats, float]:
+        """What to add to the kept units' outgoing weights and to the next bias, and the mean squared change."""
+        change, shift = self.difference(layer)
+        return change[:, self.kept], shift, layer.error(change, shift)
 
 
 class Limit(NamedTuple):
@@ -73,8 +87,9 @@ class Merger(ABC):
     It stops at the first given of `widths`, `epsilon` and `budget`. Brantley 2016 has `epsilon` alone, and no value.
 
     Args:
-        budget: The most for E as a share of the pre-activations' variance.
-        epsilon: The most for the MMSE of Brantley 2016, which is E divided by the layer's width.
+        budget: The most for E as a share of the pre-activations' variance. It holds on new data too: no more units go
+            than pass a trial on a quarter of the examples, which the trial has not fitted.
+        epsilon: The most for the MMSE of Brantley 2016, which is E on the fitted records over the layer's width.
         widths: One width for each merged layer.
         keep: Unless `widths` is given, a layer keeps at least this share of its first width, and two units.
             At 0 it may shrink to one.
@@ -98,6 +113,11 @@ class Merger(ABC):
         self.budget, self.keep = positive("budget", budget, zero=True), fraction("keep", keep, zero=True, one=True)
         self.epsilon = None if epsilon is None else positive("epsilon", epsilon, zero=True)
         self.widths = None if widths is None else checked_widths("widths", widths)
+
+    @property
+    def budgeted(self) -> bool:
+        """Whether `budget` is what stops it."""
+        return self.widths is None and self.epsilon is None
 
     def check(self, names: Sequence[str]) -> None:
         if self.widths and len(self.widths) != len(names):

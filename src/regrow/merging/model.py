@@ -1,6 +1,7 @@
 """Merges the hidden units of a torch model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -13,11 +14,12 @@ from torch.optim import Optimizer
 from regrow.errors import InputError
 from regrow.merging.angles import Grouped
 from regrow.merging.merger import Hidden, Merger, Plan
-from regrow.merging.moments import Moments
+from regrow.merging.moments import Moments, Sample
+from regrow.merging.validation import validated_plan
 from regrow.models.averages import Average, averages_of
 from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, trained_by
-from regrow.models.listening import Heard, listen
+from regrow.models.listening import Heard, hearing
 from regrow.models.products import is_layer, wiring_of
 from regrow.models.running import Forward, call_on_inputs, evaluating, on_device, swapped, unfused_attention
 from regrow.models.surgery import keep_units
@@ -26,11 +28,10 @@ from regrow.models.units.choosing import chosen_groups
 from regrow.models.units.groups import Slice, UnitGroup, reader_bias
 from regrow.models.units.survey import survey
 from regrow.models.units.tracing import Trace
-from regrow.ops.regression import Floats
 
 OnMerge = Callable[[str, tuple[int, ...]], None]
 """Hears a layer's name, and the indices of the units that it has lost."""
-Statistics = Mapping[str, tuple[Floats, Floats]]
+Statistics = Mapping[str, Sample]
 
 
 class Merged(NamedTuple):
@@ -92,7 +93,13 @@ def merge_units(
     batches, run = chain(first, batches) if isinstance(batches, Iterator) else batches, runner(model, first[0], forward)
     groups, coverage = mergeable(Trace(model).run(run), run, (layers, exclude), merger, optimizers)
     coverage.announce("merge_units")
-    return shrink(groups, lambda: measure(model, groups, batches, forward), merger, optimizers, followers)
+    return shrink(
+        groups,
+        lambda: measure(model, groups, batches, forward, hold_out=merger.budgeted),
+        merger,
+        optimizers,
+        followers,
+    )
 
 
 def shrink(
@@ -153,26 +160,20 @@ def measure(
     batches: Iterable[Any],
     forward: Forward = call_on_inputs,
     distributed: bool = False,
+    hold_out: bool = True,
 ) -> Statistics:
-    """Each layer's mean and covariance, in evaluation mode."""
-    moments = {group.name: Moments() for group in groups}
+    """In evaluation mode. `hold_out` is for a merger with a budget."""
+    moments = {group.name: Moments(hold_out) for group in groups}
 
     def hear(reader: Slice, own: Moments, heard: Heard) -> None:
-        if heard.product.weight.shape == reader.tensor.shape:
-            own.add(reader.read(heard.product.inputs)[..., 0])
+        if heard.product.weight.shape == reader.tensor.shape and (inputs := heard.product.inputs).numel():
+            own.add(reader.read(inputs)[..., 0].unflatten(0, (len(inputs) if inputs.dim() > 1 else 1, -1)))
 
-    handles = [
-        handle
-        for group, own in zip(groups, moments.values(), strict=True)
-        for handle in listen(group.readers[0].module, partial(hear, group.readers[0], own))
-    ]
-    try:
-        with evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
-            for batch in batches:
-                forward(model, on_device(batch, groups[0].readers[0].tensor.device))
-    finally:
-        for handle in handles:
-            handle.remove()
+    with ExitStack() as hooks, evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
+        for group, own in zip(groups, moments.values(), strict=True):
+            hooks.enter_context(hearing(model, [group.readers[0].module], partial(hear, group.readers[0], own)))
+        for batch in batches:
+            forward(model, on_device(batch, groups[0].readers[0].tensor.device))
     if unseen := [name for name, own in moments.items() if not own.records]:
         raise InputError(f"No data reached {unseen[0]}. Pass batches that do, or leave it out of `layers`.")
     return {name: own.statistics(distributed) for name, own in moments.items()}
@@ -195,7 +196,12 @@ def merge(
         if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
             reports.append(Merged(group.name, len(layer), len(layer), np.nan, np.nan))
             continue
-        plan = merger.plan(layer, merger.limit(layer, place, (first_widths or {}).get(group.name, len(layer))))
+        limit = merger.limit(layer, place, (first_widths or {}).get(group.name, len(layer)))
+        plan = (
+            validated_plan(merger, layer, statistics[group.name], limit)
+            if merger.budgeted
+            else merger.plan(layer, limit)
+        )
         for average, own_statistics in averages:
             own = _hidden(twin := average.group(group), own_statistics)
             _carry_out(merger.follow(plan, own), twin, own, (), optimizers)
@@ -210,7 +216,7 @@ def merge(
 def _hidden(group: UnitGroup, statistics: Statistics) -> Hidden:
     outgoing = torch.cat([reader.by_output()[..., 0] for reader in group.readers]).cpu().double().numpy()
     has_bias = all(reader_bias(reader) is not None for reader in group.readers)
-    return Hidden(*statistics[group.name], outgoing, has_bias)
+    return Hidden(*statistics[group.name][:2], outgoing, has_bias)
 
 
 def _carry_out(

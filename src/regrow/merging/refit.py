@@ -1,6 +1,7 @@
 """Removal with a least-squares refit, and the baseline without one."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,7 @@ class WeightNorm(Merger):
     """The baseline: deletes the units of smallest outgoing norm |w_i|, down to `widths`, and mends nothing.
 
     Args:
-        budget: Unused.
-        epsilon: Unused.
-        widths: One width for each merged layer. It must be given.
-        keep: Unused.
+        widths: One width for each merged layer.
 
     Example:
         >>> model[2].weight.data[:, :4] = 0
@@ -60,8 +58,11 @@ class WeightNorm(Merger):
         [Merged(layer='0', before=16, after=12, mmse=0.0, relative_error=0.0)]
     """
 
-    def plan(self, layer: Hidden, limit: Limit) -> Plan:
-        if not limit.forced:
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__(widths=widths)
+        if not widths:
             raise InputError("WeightNorm has no budget. Give it widths.")
+
+    def plan(self, layer: Hidden, limit: Limit) -> Plan:
         removed, kept = np.split(layer.products.diagonal().argsort(kind="stable"), [len(layer) - limit.fewest])
         return Plan(np.sort(kept), removed, np.zeros((len(removed), len(kept))), centred=False)

@@ -19,7 +19,7 @@ class MergeSurvey(Callback):
     at each of `budgets`.
     """
 
-    version = 1
+    version = 2
 
     def __init__(self, angles: Sequence[float], shares: Sequence[float], budgets: Sequence[float]) -> None:
         self.angles, self.shares, self.budgets = angles, shares, budgets
