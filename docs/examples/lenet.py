@@ -45,7 +45,9 @@ logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 torch.set_flush_denormal(True)  # Adam's moments of dead units would halve the speed.
 print(f"Unpruned: {estimate([accuracy([], seed) for seed in range(3)])}")
 methods = {"ModelPruning": lightnings} | {
-    type(criterion).__name__: lambda s, c=criterion: WeightPruner(c, epoch, sparsity=s, end=EVENTS * epoch)
+    type(criterion).__name__: lambda s, c=criterion: WeightPruner(
+        c, epoch, sparsity=s, end=EVENTS * epoch, anchor=False, guard=False
+    )
     for criterion in (Magnitude(), Gradient(0.99))
 }
 for name, make in methods.items():

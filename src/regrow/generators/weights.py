@@ -40,7 +40,7 @@ class Growth(ABC):
 class RandomGrowth(Growth):
     """The growth score is a fresh uniform draw at each event, as in SET (Mocanu et al., 2018).
 
-    Here a weight returns at 0, not at a random value.
+    A weight returns at 0.
 
     Args:
         share: Of the remaining weights, swapped at each event.
@@ -59,7 +59,7 @@ class GradientGrowth(Growth):
     """The growth score is |dL/dw| for the batch at the event, as in RigL (Evci et al., 2020).
 
     Args:
-        share: Of the remaining weights, swapped at each event. It is constant here, whereas RigL anneals it.
+        share: Of the remaining weights, swapped at each event. It is the same at every event.
 
     Example:
         >>> pruner = WeightPruner(Magnitude(), every=10, amount=80, sparsity=0.5, growth=GradientGrowth(share=0.25))
