@@ -100,4 +100,4 @@ class PermutedImages(nn.Module):
             self._drawn_for = task, device
         picks = self._order[:, first : first + stop - start]
         images = self.images.index_select(0, picks.flatten()).unflatten(0, picks.shape)
-        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels.take(picks)
+        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels[picks]

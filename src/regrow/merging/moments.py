@@ -42,7 +42,8 @@ class Moments:
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
         if not self.records:
             # Sums about a rough mean lose far less to rounding. A median leaves a constant unit at exactly 0.
-            self._start(rows[:255].median(dim=0).values)
+            first = rows[:255].sort(dim=0).values  # On CUDA, `median` has no deterministic form.
+            self._start(first[(len(first) - 1) // 2].clone())
         self._add(rows := rows - self._origin)
         if self._held_out:
             places = np.arange(len(activations)) + self._examples + 1

@@ -27,7 +27,7 @@ def output_change(stages: Sequence[Stage], dropped: Tensor, first: int) -> Tenso
     matrices = [stage.weights if stage.weights.shape[1] == 1 else stage.weights[:, steps] for stage in stages]
     flat = torch.cat([weights.flatten(2) for weights in matrices], dim=2).neg_().expand(*lead[:2], -1)
     values = flat.gather(2, positions.flatten(2)).view_as(positions)
-    layers, *ends = (table.take(positions) for table in _wiring(tuple(w.shape[2:] for w in matrices), dropped.device))
+    layers, *ends = (table[positions] for table in _wiring(tuple(w.shape[2:] for w in matrices), dropped.device))
     within = cache(lambda end, size: ends[end].clamp(max=size - 1))  # Other layers' weights count as 0, anywhere.
     change = stages[0].inputs.new_zeros((*lead, 1))
     for layer, (stage, weights) in enumerate(zip(stages, matrices, strict=True)):

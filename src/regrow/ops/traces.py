@@ -49,7 +49,7 @@ def fading_peak(values: Tensor, factor: float) -> Tensor:
     """[S, N, d]: u after each step of `u <- max(factor * u, value)`, for `values` of at least 0."""
     rows, steps = values.mT.contiguous(), torch.arange(values.shape[1], device=values.device)
     peaks = rows.log().sub_(steps * math.log(factor)).cummax(dim=2).indices
-    return rows.gather(2, peaks).mul_(powers(factor, len(steps), values).take(steps - peaks)).mT
+    return rows.gather(2, peaks).mul_(powers(factor, len(steps), values)[steps - peaks]).mT
 
 
 def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
@@ -89,8 +89,8 @@ def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -
     later_updates = bounds[:, 1:].gather(1, entries) - torch.arange(1, order.shape[1] + 1, device=trace.device)
     increments = ((1 - decay) * values.to(trace.dtype)).gather(1, order // chosen.shape[2])
     kept = powers(decay, chosen.shape[1] + 1, trace)
-    trace.mul_(kept.take(bounds.diff(dim=1)))
-    trace.scatter_add_(1, entries, increments.mul_(kept.take(later_updates)))
+    trace.mul_(kept[bounds.diff(dim=1)])
+    trace.scatter_add_(1, entries, increments.mul_(kept[later_updates]))
 
 
 def outer_sum(left: Tensor, right: Tensor) -> Tensor:
