@@ -63,7 +63,7 @@ def reference(name, network, data, count):
     if name == "Gradient":
         return anchored(sums[0], network, 4)
     t = sums[1] / np.sqrt(sums[2])
-    weight = 1 / (1 + 3) / (1 + 10 * count / len(w))
+    weight = 1 / (1 + 3) / (1 + 10 * count / len(w) + count / 1e4)
     return anchored(np.sqrt(sums[2]), network, 4) * np.exp(weight * np.tanh(t / np.sqrt(np.mean(t**2))))
 
 

@@ -119,6 +119,6 @@ def test_channels_one_shot_and_export():
         steps(network := convnet(), x, GenerateAndTest(criteria.Contribution(), every=2, share=0.2))
         export(network, x)
         regrow.prune_weights(network, [x], criteria.Activation(), 0.55)
-        regrow.prune_weights(network, [x], criteria.Activation(), pattern="1:2")
+        regrow.prune_weights(network, [x], criteria.Activation(), pattern="1:2", exclude="8")
 
     assert not faults(work, lambda: (steps(convnet(), x), convnet().eval()(x)))

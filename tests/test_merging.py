@@ -144,6 +144,15 @@ def test_the_budget_holds_on_new_data(kind, rows, inputs, budget):
     assert report.after < 128 or inputs == 30 or rows < 4000
 
 
+def test_padding_counts_for_nothing():
+    x, mask = torch.randn(40, 5, 6), torch.arange(5).expand(40, 5) < 3
+    padded = {"x": x.where(mask[..., None], 9.0), "attention_mask": mask.long()}
+    merge_units(first := mlp(), [padded], LeastSquares(0.1), forward=lambda model, batch: model(batch["x"]))
+    merge_units(second := mlp(), [x[:, :3]], LeastSquares(0.1))
+    assert second[0].out_features < 10
+    torch.testing.assert_close(first.state_dict(), second.state_dict())
+
+
 def test_a_budget_that_cannot_be_checked_merges_nothing():
     with pytest.warns(SettingWarning, match="8 records are too few"):
         assert [report.after for report in merge_units(mlp(), [torch.randn(8, 6)], LeastSquares())] == [10, 10]

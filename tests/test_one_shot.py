@@ -77,9 +77,10 @@ def test_it_prunes_each_architecture_and_leaves_all_else_alone(name):
 def test_going_block_by_block_changes_nothing(name, monkeypatch):
     (whole, x), (staged, _), stops, passes = build(name), build(name), [], Chain.passes
     monkeypatch.setattr(Chain, "passes", lambda chain, stop: stops.append(stop) or passes(chain, stop))
-    regrow.prune_weights(whole, x.split(2), Activation(), pattern="2:4", blockwise=False)
+    settings = {"pattern": "2:4", "layers": [nn.Linear, nn.MultiheadAttention] if name == "ViT" else None}
+    regrow.prune_weights(whole, x.split(2), Activation(), **settings, blockwise=False)
     assert not stops
-    regrow.prune_weights(staged, x.split(2), Activation(), pattern="2:4")
+    regrow.prune_weights(staged, x.split(2), Activation(), **settings)
     assert stops == [1, 2, 1, 2]
     assert same_state(whole, staged)
 
@@ -97,6 +98,14 @@ def test_every_criterion_is_within_a_point_of_magnitude(name, loss):
         return (twin(x).argmax(1) == y).float().mean()
 
     assert accuracy(CRITERIA[name]) > accuracy(Magnitude()) - 0.01
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_forward_without_gradients_serves_the_activation_criterion(mode):
+    x = torch.randn(20, 8)
+    regrow.prune_weights(plain := wide(), [x], Activation(), 0.5)
+    regrow.prune_weights(network := wide(), [x], Activation(), 0.5, forward=mode()(lambda model, batch: model(batch)))
+    assert same_state(network, plain)
 
 
 def test_earlier_zeros_stay_and_exclude_spares_a_layer():
@@ -119,6 +128,12 @@ def test_a_layer_that_cannot_be_refitted_is_named():
         ([torch.ones(2, 8)], Gradient(), {"sparsity": 0.5}, "needs a loss"),
         ([torch.ones(2, 8)], Gradient(), {"sparsity": 0.5, "forward": lambda m, x: m(x)}, "mean loss"),
         ([torch.full((2, 8), torch.nan)], Activation(), {"sparsity": 0.5}, "not finite"),
+        (
+            [torch.ones(2, 8)],
+            Gradient(),
+            {"sparsity": 0.5, "forward": lambda m, x: m(x).sum() + torch.nan},
+            "not finite",
+        ),
         ([{"x": torch.ones(2, 8)}], Activation(), {"sparsity": 0.5}, "is a dict"),
     ],
 )

@@ -53,6 +53,12 @@ def test_a_pattern_runs_along_the_inputs_of_a_transposed_weight():
     assert (network[0].weight.view(2, 4, 3).count_nonzero(dim=1) == 2).all()
 
 
+def test_a_pattern_runs_along_a_convolutions_input_channels():
+    first = (network := nn.Sequential(nn.Conv1d(8, 3, 3), nn.Flatten()))[0].weight.clone()
+    train(network, batches((8, 3)), WeightPruner(Magnitude(), 1, pattern="2:4"))
+    assert torch.equal(network[0].weight.mT != 0, largest(first.mT.unflatten(2, (2, 4)), 2).flatten(2))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

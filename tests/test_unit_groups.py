@@ -171,16 +171,63 @@ def test_features_that_the_model_returns_keep_their_width():
 
 
 class Optional(nn.Sequential):
-    def forward(self, x, extra=False):
+    def forward(self, x, extra=None, features=False):
         h = self[0](x).relu()
-        return self[2](h) if extra else self[1](h)
+        return h if features else self[1](h) if extra is None else self[2](torch.cat([h, extra], 1))
 
 
 def test_export_spares_units_that_an_untaken_branch_may_read():
-    net, x = built(lambda: Optional(L(6, 8), L(8, 2), L(8, 2)), VECTOR)
+    net, x = built(lambda: Optional(L(6, 8), L(8, 2), L(14, 2)), VECTOR)
     net[1].weight.data[:, :3] = 0
+    with pytest.warns(SettingWarning, match="the model returns them"):
+        assert export(net, x)(x, features=True).shape == (12, 8)
+
+    class Hidden(Optional):
+        def forward(self, x, extra=None):
+            return super().forward(x, extra)
+
+    net.__class__ = Hidden
     with pytest.warns(SettingWarning, match="does not run may read them"):
-        assert torch.equal(export(net, x)(x, extra=True), net(x, extra=True))
+        assert torch.equal(export(net, x)(x, extra=x), net(x, extra=x))
+
+
+@pytest.mark.parametrize(
+    ("between", "width"),
+    [
+        (lambda h, other: h.mean(1), 5),
+        (lambda h, other: functional.avg_pool1d(h.mT, 2).amax(2), 5),
+        (lambda h, other: h.sum(1), 8),
+        (lambda h, other: (h * other[..., None]).mean(1), 8),
+        (lambda h, other: functional.avg_pool1d(h.mT, 3, padding=1).mean(2), 8),
+        (lambda h, other: functional.pad(h.mT, (1, 0)).mean(2), 8),
+    ],
+)
+def test_export_moves_a_constant_into_the_bias_only_if_no_input_can_change_it(between, width):
+    class Pooled(nn.Sequential):
+        def forward(self, x, other):
+            return self[1](between(self[0](x).relu(), other))
+
+    net, x = built(lambda: Pooled(L(6, 8), L(8, 2)), (9, 6))
+    net[0].weight.data[:3], net[0].bias.data[:3] = 0, 1
+    small, mask = export(net, x[:, :4], torch.ones(12, 4, dtype=torch.bool)), x[..., 0] > 0
+    assert small[0].out_features == width
+    torch.testing.assert_close(small(x, mask), net(x, mask))
+
+
+@pytest.mark.parametrize("wrap", [nn.utils.spectral_norm, nn.utils.parametrizations.weight_norm])
+def test_units_beside_a_computed_weight_are_named(wrap):
+    net, x = built(
+        lambda: nn.Sequential(L(6, 8), nn.ReLU(), wrap(L(8, 8)), nn.ReLU(), L(8, 8), nn.ReLU(), L(8, 2)), VECTOR
+    )
+    with pytest.warns(SettingWarning, match=r"cannot work on 0.*computed"):
+        coverage = replaced(net, x).coverage
+    assert ("computed" in coverage["2"], coverage["4"]) == (True, "covered")
+
+
+def test_a_group_too_small_for_the_share_is_named_and_the_others_go_on():
+    net, x = built(lambda: nn.Sequential(L(6, 3), nn.ReLU(), L(3, 8), nn.ReLU(), L(8, 2)), VECTOR)
+    with pytest.warns(SettingWarning, match="3 features of 0 rounds to none"):
+        assert replaced(net, x).history.layer.tolist() == ["2"]
 
 
 def test_export_undoes_a_cut_that_a_hidden_reader_notices():

@@ -1,5 +1,6 @@
 """Replacement of hidden units."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from regrow.criteria import Criterion, Refit, UnitCriterion
 from regrow.criteria.units import OutgoingSum
 from regrow.engine import Method
 from regrow.engine.schedules import Periodic, Rate
-from regrow.errors import InputError, checked, fraction, one_of, whole
+from regrow.errors import InputError, SettingWarning, checked, fraction, one_of, whole
 from regrow.generators import Generator
 from regrow.models.layers import Selection
 from regrow.ops import random, regression, selection
@@ -117,15 +118,20 @@ class GenerateAndTest(MethodCallback[Part]):
                 "decorrelator's extra share would break. Use runs=1 and sweep over seed, or use schedule=rounds."
             )
         rivals = [method for method in methods if isinstance(method, GenerateAndTest) and method is not self]
+        small: list[Units] = []
         for units in self.part.units:
             if any(units.name == other.name for rival in rivals for other in rival.part.units):
                 raise InputError(f"Two Callbacks would replace the units of {units.name}. Give each its own `layers`.")
-            if not (self.rate or selection.share_of(self.share, units.count)):
-                raise InputError(
-                    f"A share of {self.share} of the {units.count} features of {units.name} rounds to none. "
-                    "Raise the share, or use more features."
-                )
-            self.generator.prepare(units, 1 if self.rate else selection.share_of(self.share, units.count))
+            if count := 1 if self.rate else selection.share_of(self.share, units.count):
+                self.generator.prepare(units, count)
+            else:
+                small.append(units)
+        if small:
+            listed = ", ".join(f"the {units.count} features of {units.name}" for units in small)
+            message = f"A share of {self.share} of {listed} rounds to none. Raise the share"
+            if network.steps or self.choice.layers is not None or len(small) == len(self.part.units):
+                raise InputError(f"{message}, or use more features.")
+            warnings.warn(f"{message}, or put them in `exclude`.", SettingWarning, stacklevel=1)
 
     def needs(self, step: int) -> Needs:
         examples = Needs.INPUTS | Needs.GRADIENTS if self.generator.looks_back else Needs.NOTHING

@@ -43,8 +43,8 @@ class WeightPruner(MethodCallback[Weights]):
         exclude: Names, patterns or types of layers to leave alone.
         anchor: Whether to rank by the criterion's anchored form, which is safe for any amount, or by its formula as
             published. By default it is anchored, except on the streaming tasks at the thesis's small amounts.
-        pattern: Such as "2:4". In the end at most N of each M consecutive incoming weights of an output unit remain.
-            The sparsity is then 1 - N / M.
+        pattern: Such as "2:4". In the end at most N remain of a unit's weights from each M consecutive inputs, or
+            input channels. The sparsity is then 1 - N / M.
         guard: Whether a global ranking of a torch model leaves each layer a fifth of the overall density, and each
             unit its best incoming weight. The total is exact either way. The streaming tasks are never guarded.
 

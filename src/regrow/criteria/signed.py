@@ -8,7 +8,7 @@ from regrow.criteria.base import Criterion, Formula
 from regrow.errors import flag, positive
 from regrow.views import Needs, Term, View
 
-_SHARE_TO_HALF_WEIGHT = 0.1
+_SHARE_TO_HALF_WEIGHT, _COUNT_TO_HALF_WEIGHT = 0.1, 10_000
 
 
 class Signed(Formula):
@@ -53,7 +53,7 @@ class _AnchoredSigned(Anchored):
 
     sqrt(Q) is the size to anchor. The score is then multiplied by exp(a * tanh(t)), where t is G / sqrt(Q) over its
     root mean square, and so free of the loss's scale. Weights that go together all correct the same error, and
-    overshoot. So a is 1 / (1 + curvature) for one weight, and falls with the share of the remaining ones that go.
+    overshoot. So a is 1 / (1 + curvature) for one weight, and falls with the share and the number of those that go.
     """
 
     criterion: Signed
@@ -73,7 +73,8 @@ class _AnchoredSigned(Anchored):
         remaining = max(1, view.remaining.shape[1])
         slopes = (trace[0] / self.sizes(trace, view)).nan_to_num_(0, 0, 0).mul_(view.mask)
         slopes.mul_(remaining**0.5 / slopes.norm(dim=1, keepdim=True)).nan_to_num_(0)
-        weight = 1 / (1 + self.criterion.curvature) / (1 + count / remaining / _SHARE_TO_HALF_WEIGHT)
+        crowding = count / remaining / _SHARE_TO_HALF_WEIGHT + count / _COUNT_TO_HALF_WEIGHT
+        weight = 1 / (1 + self.criterion.curvature) / (1 + crowding)
         trace[0].zero_()
         return self.utility(trace, view).mul_(slopes.tanh_().mul_(weight).exp_())
 

@@ -50,6 +50,10 @@ class Calls:
             else:
                 self.handles[module] = listen(module, partial(self._hear, module))
 
+    @property
+    def _counts(self) -> bool:
+        return torch.is_grad_enabled() or not self._recorder.needs_grad_mode
+
     def _hear(self, module: nn.Module, heard: Heard) -> Tensor | None:
         (wiring, inputs, applied, _), output, _ = heard
         probe, rows, computed = self._probe_of(module, applied)
@@ -57,7 +61,7 @@ class Calls:
             return None
         probe.ran, learns = True, probe.weight.parameter.requires_grad
         probe.misused |= wiring.transposed != probe.weight.wiring.transposed and not wiring.embedding
-        if not (torch.is_grad_enabled() and probe.needs and (learns or probe.frozen)):
+        if not (self._counts and probe.needs and (learns or probe.frozen)):
             return None
         self._recorder.make_room()
         batched = output.dim() > 1 + len(wiring.kernel)
@@ -110,7 +114,7 @@ class Calls:
         }
         for probe in probes.values():
             probe.ran = True
-        if not (torch.is_grad_enabled() and any(probe.needs for probe in probes.values())):
+        if not (self._counts and any(probe.needs for probe in probes.values())):
             return None
         if isinstance(module, nn.LSTMCell):  # Its h is computed from its c, whose hook would hear h's gradient too.
             output = output[0], output[1].clone()

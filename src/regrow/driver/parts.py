@@ -1,5 +1,6 @@
 """The layers of a torch model that one method works on."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -154,6 +155,10 @@ class ModelWeights(ModelPart, Weights):
     @property
     def changeable(self) -> list[bool]:
         return [self.may_change([parameter]) for parameter in self.touched]
+
+    @property
+    def kernel_sizes(self) -> list[int]:
+        return [math.prod(weight.wiring.kernel) for weight in self.weights]
 
     def start(self) -> None:
         super().start()

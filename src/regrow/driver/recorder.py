@@ -32,6 +32,8 @@ class Recorder:
         self.model, self._spill, self.held = model, spill, 0
         self.probes: dict[int, Probe] = {}
         self.runs: Runs | None = None
+        self.needs_grad_mode = True
+        """Whether passes under `no_grad` count for nothing, as in training."""
         self.finished: WeakSet[Call] = WeakSet()
         self.replays_exactly: bool | None = None
         self._calls, self._replaying = Calls(self), False

@@ -10,7 +10,7 @@ from regrow.ops import selection
 
 
 class Pattern:
-    """At most N of each M consecutive incoming weights of an output unit remain (Mishra et al., 2021)."""
+    """At most N remain of a unit's weights from each M consecutive inputs, or channels at one place of a kernel."""
 
     def __init__(self, text: str) -> None:
         match = re.fullmatch(r"(\d+):(\d+)", text) if isinstance(text, str) else None
@@ -25,22 +25,22 @@ class Pattern:
             raise InputError(f"pattern {self.text} means a sparsity of {own:.4g}, not {given}. Leave out `sparsity`.")
         return own
 
-    def check(self, fan_ins: dict[str, int]) -> None:
+    def check(self, inputs: dict[str, int]) -> None:
         """Of each layer, by name."""
-        if odd := [f"{name or 'the model'} ({count})" for name, count in fan_ins.items() if count % self.group]:
+        if odd := [f"{name or 'the model'} ({count})" for name, count in inputs.items() if count % self.group]:
             raise InputError(
-                f"pattern {self.text} needs a multiple of {self.group} incoming weights for each unit, "
+                f"pattern {self.text} needs a multiple of {self.group} inputs or channels for each unit, "
                 f"which these layers lack: {', '.join(odd)}. Leave them out with `exclude`."
             )
 
-    def excess(self, mask: Tensor) -> int:
+    def excess(self, mask: Tensor, kernel_size: int) -> int:
         """How many more of the first seed's weights must go. `mask` is [S, outputs, fan-in]."""
-        return int((self._groups(mask[0]).sum(dim=-1) - self.kept).clamp(min=0).sum())
+        return int((self._groups(mask[0], kernel_size).sum(dim=-1) - self.kept).clamp(min=0).sum())
 
-    def among_excess(self, scores: Tensor, mask: Tensor) -> Tensor:
+    def among_excess(self, scores: Tensor, mask: Tensor, kernel_size: int) -> Tensor:
         """`scores` [S, outputs, fan-in], but infinite for the N best of each group, which stay."""
-        places = selection.places(self._groups(scores), self._groups(~mask))
-        return scores.masked_fill(places.flatten(-2) >= self.group - self.kept, torch.inf)
+        places = selection.places(self._groups(scores, kernel_size), self._groups(~mask, kernel_size))
+        return scores.masked_fill(places.mT.flatten(-3) >= self.group - self.kept, torch.inf)
 
-    def _groups(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (-1, self.group))
+    def _groups(self, rows: Tensor, kernel_size: int) -> Tensor:
+        return rows.unflatten(-1, (-1, self.group, kernel_size)).mT

@@ -64,22 +64,23 @@ class Ranking:
 
     def check(self, part: Weights) -> None:
         if self.pattern:
-            self.pattern.check({name: shape[1] for name, shape in zip(part.names, part.view.shapes, strict=True)})
+            layers = zip(part.names, part.view.shapes, part.kernel_sizes, strict=True)
+            self.pattern.check({name: shape[1] // kernel_size for name, shape, kernel_size in layers})
 
     def excess(self, part: Weights) -> list[int] | None:
         """With a pattern, how many more weights each layer must lose."""
         if not self.pattern:
             return None
-        layers = zip(part.view.split(part.view.mask), part.changeable, strict=True)
-        return [self.pattern.excess(mask) if free else 0 for mask, free in layers]
+        layers = zip(part.view.split(part.view.mask), part.kernel_sizes, part.changeable, strict=True)
+        return [self.pattern.excess(mask, kernel_size) if free else 0 for mask, kernel_size, free in layers]
 
     def choose(
         self, part: Weights, scores: Tensor, tally: Tally, removed: int, swaps: Swaps | None = None
     ) -> tuple[Tensor, Tensor | None] | None:
         """The positions that go and come, so that `removed` weights are gone. None if no layer may change."""
         if self.pattern:
-            layers = zip(part.view.split(scores), part.view.split(part.view.mask), strict=True)
-            scores = torch.cat([self.pattern.among_excess(own, mask).flatten(1) for own, mask in layers], dim=1)
+            layers = zip(part.view.split(scores), part.view.split(part.view.mask), part.kernel_sizes, strict=True)
+            scores = torch.cat([self.pattern.among_excess(*layer).flatten(1) for layer in layers], dim=1)
         going, coming = [], []
         for layer, where, size, gone, count in self._spans(part, tally, removed):
             swapped = swaps.number(gone, size - gone - count) if swaps else 0

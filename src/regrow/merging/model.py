@@ -76,7 +76,8 @@ def merge_units(
         layers: Names, patterns or types. By default all hidden Linear layers, but for those that no given optimizer
             trains.
         optimizers: They keep the state of the units that stay.
-        forward: `forward(model, batch)` runs a batch of any other form.
+        forward: `forward(model, batch)` runs a batch of any other form. In a dict, the positions at which
+            "attention_mask" is 0 count for nothing.
         averages: Running averages of the model, such as an EMA, which shrink alike. Each takes one more pass.
         exclude: Names, patterns or types of layers whose units stay.
 
@@ -167,16 +168,26 @@ def measure(
 
     def hear(reader: Slice, own: Moments, heard: Heard) -> None:
         if heard.product.weight.shape == reader.tensor.shape and (inputs := heard.product.inputs).numel():
-            own.add(reader.read(inputs)[..., 0].unflatten(0, (len(inputs) if inputs.dim() > 1 else 1, -1)))
+            rows = reader.read(inputs)[..., 0].unflatten(0, (len(inputs) if inputs.dim() > 1 else 1, -1))
+            own.add(rows, tokens.bool() if tokens is not None and tokens.shape == inputs.shape[:-1] else None)
 
     with ExitStack() as hooks, evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
         for group, own in zip(groups, moments.values(), strict=True):
             hooks.enter_context(hearing(model, [group.readers[0].module], partial(hear, group.readers[0], own)))
         for batch in batches:
-            forward(model, on_device(batch, groups[0].readers[0].tensor.device))
+            batch = on_device(batch, groups[0].readers[0].tensor.device)
+            tokens = _attention_mask(batch)
+            forward(model, batch)
     if unseen := [name for name, own in moments.items() if not own.records]:
         raise InputError(f"No data reached {unseen[0]}. Pass batches that do, or leave it out of `layers`.")
     return {name: own.statistics(distributed) for name, own in moments.items()}
+
+
+def _attention_mask(batch: Any) -> torch.Tensor | None:
+    """Beside a decoder's tokens, it would be of the wrong ones."""
+    if not isinstance(batch, Mapping) or any(str(key).startswith("decoder_") for key in batch):
+        return None
+    return batch.get("attention_mask")
 
 
 @torch.no_grad()

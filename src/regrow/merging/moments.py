@@ -36,9 +36,15 @@ class Moments:
     def __init__(self, hold_out: bool = False) -> None:
         self.records, self._examples, self._held_out = 0, 0, Moments() if hold_out else None
 
-    def add(self, activations: Tensor) -> None:
-        """`activations` is [examples, ..., units]."""
+    def add(self, activations: Tensor, present: Tensor | None = None) -> None:
+        """`activations` is [examples, ..., units]. `present` [examples, ...] is false at padding."""
         rows = activations.reshape(-1, activations.shape[-1])
+        places = np.arange(self._examples + 1, self._examples + 1 + len(activations))
+        held_out = torch.from_numpy(places * _GOLDEN_RATIO % 1 < _HELD_OUT).repeat_interleave(len(rows) // len(places))
+        if present is not None:
+            rows, held_out = rows[present.flatten()], held_out[present.flatten().cpu()]
+        if not len(rows):
+            return
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
         if not self.records:
             # Sums about a rough mean lose far less to rounding. A median leaves a constant unit at exactly 0.
@@ -46,9 +52,7 @@ class Moments:
             self._start(first[(len(first) - 1) // 2].clone())
         self._add(rows := rows - self._origin)
         if self._held_out:
-            places = np.arange(len(activations)) + self._examples + 1
-            chosen = torch.from_numpy(np.flatnonzero(places * _GOLDEN_RATIO % 1 < _HELD_OUT)).to(rows.device)
-            self._held_out._add(rows.unflatten(0, (len(places), -1))[chosen].flatten(0, 1))
+            self._held_out._add(rows[held_out.nonzero()[:, 0].to(rows.device)])
         self._examples += len(activations)
 
     def statistics(self, distributed: bool = False) -> Sample:

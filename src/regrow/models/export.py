@@ -1,27 +1,32 @@
 """Turns a pruned model into a plain, smaller one."""
 
 import copy
+import inspect
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from regrow.errors import InputError, SettingWarning
 from regrow.models import graphs
 from regrow.models.coverage import listing
-from regrow.models.listening import Heard, hearing
+from regrow.models.layers import named_modules
 from regrow.models.perceptron import DropConnect, QuickDropout
 from regrow.models.products import wiring_of
-from regrow.models.running import unfused_attention
 from regrow.models.surgery import keep_units
 from regrow.models.taps import Tap
 from regrow.models.units.checking import difference, outputs_of
-from regrow.models.units.groups import Slice, UnitGroup
-from regrow.models.units.survey import IDLE, survey
+from regrow.models.units.constants import absorb_constants
+from regrow.models.units.groups import UnitGroup
+from regrow.models.units.survey import IDLE, IN_ATTENTION, OUTPUT, Obstacle, survey
 from regrow.models.units.tracing import Trace
+
+_UNSEEN_READER = "a layer that the example does not run may read them"
+_Call = Callable[[nn.Module], object]
 
 
 @torch.no_grad()
@@ -29,7 +34,7 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
     """A copy for inference, without dead units, that holds nothing of this package.
 
     A unit is dead if no weight leaves it, or if none enters it and the next bias can take over its constant.
-    Each cut is checked by running the copy, on the example and a variation of it, and undone if an output changes.
+    Each cut is checked by running the copy, on the example and variations of it, and undone if an output changes.
     A warning names the layers whose dead units had to stay.
 
     Args:
@@ -46,28 +51,44 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
     """
     from lightning import LightningModule  # It takes seconds, and memory, to load.
 
-    examples = [example, tree_map_only(Tensor, _varied, example)]
-    if difference(model, lambda: [model(*examples[1])], None):  # The model takes only certain values.
-        del examples[1]
-    expected, small = outputs_of(model, lambda: [model(*each) for each in examples]), _plain_copy(model)
+    bound = inspect.signature(getattr(model, "_orig_mod", model).forward).bind(*example)
+    bound.apply_defaults()
+    calls = [_call(example, {}), _call(tree_map_only(Tensor, _varied, example), {})]
+    calls += [] if isinstance(model, LightningModule) else _switched(bound)
+    calls[1:] = [call for call in calls[1:] if not difference(model, partial(call, model), None)]  # It may refuse some.
+    expected, small = outputs_of(model, lambda: [call(model) for call in calls]), _plain_copy(model)
     if not expected:
         raise InputError(f"{type(model).__name__} returns no tensor, so an export of it cannot be checked.")
 
     def fault(candidate: nn.Module) -> str | None:
-        return difference(candidate, lambda: [candidate(*each) for each in examples], expected)
+        return difference(candidate, lambda: [call(candidate) for call in calls], expected)
+
+    numbers = any(type(value) in (int, float) for value in tree_leaves(dict(bound.arguments)))
+    cut = partial(_remove_dead_units, example=example, calls=calls, fault=fault, constants=not numbers)
 
     if isinstance(small, LightningModule):
         small = graphs.traced(small, example)
     if reason := fault(small):
         raise InputError(f"{type(model).__name__} cannot be exported: in a plain copy of it, {reason}.")
-    stayed = _remove_dead_units(small, example, fault)
+    stayed = cut(small)
     if any("fails" in reason for reason in stayed.values()) and not isinstance(small, fx.GraphModule):
         graph = graphs.traced_if_possible(copy.deepcopy(small), example)
-        if graph and not fault(graph) and len(fewer := _remove_dead_units(graph, example, fault)) < len(stayed):
+        if graph and not fault(graph) and len(fewer := cut(graph)) < len(stayed):
             small, stayed = graph, fewer
     if stayed:
         warnings.warn(f"export keeps the dead units of {listing(stayed)}.", SettingWarning, stacklevel=3)
     return small
+
+
+def _call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
+    return lambda model: model(*arguments, **keywords)
+
+
+def _switched(bound: inspect.BoundArguments) -> list[_Call]:
+    """A call for each true-or-false argument, with its other value."""
+    flags = [{name: not value} for name, value in bound.arguments.items() if isinstance(value, bool)]
+    others = (inspect.BoundArguments(bound.signature, bound.arguments | flag) for flag in flags)
+    return [_call(other.args, other.kwargs) for other in others]
 
 
 def _varied(tensor: Tensor) -> Tensor:
@@ -89,28 +110,34 @@ def _plain_copy(model: nn.Module) -> nn.Module:
 
 
 def _remove_dead_units(
-    model: nn.Module, example: tuple[Any, ...], fault: Callable[[nn.Module], str | None]
+    model: nn.Module,
+    example: tuple[Any, ...],
+    calls: list[_Call],
+    fault: Callable[[nn.Module], str | None],
+    constants: bool,
 ) -> dict[str, str]:
-    """Returns the groups whose dead units had to stay, each with the reason."""
-    found = survey(Trace(model).run(lambda: model(*example)))
+    """Returns the groups whose dead units had to stay, each with the reason. `constants` may move into biases."""
+    found = survey(Trace(model).run(lambda: [call(model) for call in calls]))
     groups = list(dict.fromkeys(group for own in found.values() if isinstance(own, list) for group in own))
     # A branch that the example does not take may hold a reader that the run has not shown.
-    idle = {
-        layer.get_parameter("weight").shape[not wiring_of(layer).transposed]
-        for layer, own in found.items()
-        if own is IDLE and "weight" in layer._parameters
+    widest_idle = max((_matrix(layer).shape[1] for layer, own in found.items() if own is IDLE), default=0)
+    stayed = {
+        name: own.reason
+        for name, layer in named_modules(model).items()
+        if isinstance(own := found.get(layer), Obstacle)
+        and own not in (IDLE, IN_ATTENTION, OUTPUT)
+        and not _matrix(layer).flatten(1).any(dim=1).all()
     }
-    stayed: dict[str, str] = {}
     cuts = True
     while cuts:  # Removing units can leave others dead.
         cuts = False
         for group in (group for group in groups if group.name not in stayed):
             readers = [(reader.tensor.clone(), reader.module._parameters.get("bias")) for reader in group.readers]
-            if not group.coupled:
-                _absorb_constants(model, group, example)
+            if constants and group.steady and not group.coupled:
+                absorb_constants(model, group, example)
             alive = torch.stack([reader.of().flatten(1).any(dim=1) for reader in group.readers]).any(dim=0)
             alive[0] |= ~alive.any()  # A layer needs one unit.
-            reason = group.coupled or ("a layer that the example does not run may read them" * (group.count in idle))
+            reason = group.coupled or (_UNSEEN_READER if group.count <= widest_idle else "")
             if not (alive.all() or reason):
                 reason = _cut(model, group, alive, groups, example, fault)
                 cuts |= not reason
@@ -121,6 +148,11 @@ def _remove_dead_units(
             if reason and not alive.all():
                 stayed[group.name] = reason
     return stayed
+
+
+def _matrix(layer: Any) -> Tensor:
+    """Its weight as [outputs, inputs, ...]."""
+    return layer.weight.transpose(0, 1) if wiring_of(layer).transposed else layer.weight
 
 
 def _cut(
@@ -139,34 +171,3 @@ def _cut(
         undo()
         views.restore()
     return f"without them {reason}" if reason else ""
-
-
-def _absorb_constants(model: nn.Module, group: UnitGroup, example: tuple[Any, ...]) -> None:
-    producers = [part for part in group.producers if part.wiring and part.wiring.groups == 1] or group.producers
-    constant = torch.stack([~producer.of().flatten(1).any(dim=1) for producer in producers])
-    if not constant.all(dim=0).any():
-        return
-    read: dict[Slice, list[Tensor]] = {reader: [] for reader in group.readers}
-
-    def note(heard: Heard) -> None:
-        for reader, blocks in read.items():
-            if heard.product.weight is reader.tensor:
-                blocks.append(reader.read(heard.product.inputs).transpose(0, 1).flatten(1))
-
-    with hearing(model, [reader.module for reader in read], note), unfused_attention():
-        model(*example)
-    for reader, blocks in read.items():
-        if blocks:
-            _move_into_bias(reader, torch.cat(blocks, dim=1), constant.all(dim=0))
-
-
-def _move_into_bias(reader: Slice, units: Tensor, constant: Tensor) -> None:
-    wiring, values, columns = reader.wiring, units[:, 0], reader.by_output()
-    assert wiring
-    # Zero padding, or the gaps of a transposed convolution, would make a constant's effect differ from place to place.
-    uneven = wiring.kernel and (wiring.transposed or (wiring.padding_mode == "zeros" and any(map(any, wiring.padding))))
-    movable = constant & (units == values[:, None]).all(dim=1) & ((values == 0) | (not uneven))
-    if (shift := columns[:, movable].sum(dim=2) @ values[movable]).any():
-        bias = reader.module._parameters.get("bias")
-        reader.module.bias = nn.Parameter(shift if bias is None else bias + shift)
-    columns[:, movable] = 0

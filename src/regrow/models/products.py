@@ -29,6 +29,12 @@ class Wiring:
         """Of its inputs and outputs."""
         return -1 - len(self.kernel)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Zero padding, or a transposed convolution's strides, make a constant's effect differ from place to place."""
+        padded = self.padding_mode == "zeros" and any(map(any, self.padding))
+        return bool(self.kernel) and (self.transposed or padded)
+
 
 LINEAR, TRANSPOSED, EMBEDDING = Wiring(), Wiring(transposed=True), Wiring(transposed=True, embedding=True)
 

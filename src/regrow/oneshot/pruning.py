@@ -1,5 +1,6 @@
 """One-shot pruning of single weights."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -67,7 +68,9 @@ def prune_weights(
     ranking, weights = Ranking(scope, pattern, guard), chosen_weights(model, layers, exclude, lambda _: True)
     if ranking.pattern:
         sparsity = ranking.pattern.sparsity(sparsity)
-        ranking.pattern.check({weight.layer_name: weight.shape[1] for weight in weights})
+        ranking.pattern.check(
+            {weight.layer_name: weight.shape[1] // math.prod(weight.wiring.kernel) for weight in weights}
+        )
     sparsity, refit = fraction("sparsity", sparsity, zero=True, one=True), flag("refit", refit)
     if forward is None and criterion.needs & NEEDS_LOSS:
         raise InputError(

@@ -39,6 +39,7 @@ def input_products(model: nn.Module, weights: Sequence[Weight]) -> Iterator[dict
         yield sums
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 def _add(sums: dict[Weight, Products], weight: Weight, heard: Heard) -> None:
     (wiring, inputs, _, _), output, _ = heard

@@ -35,13 +35,17 @@ class _NoUpdate(torch.optim.Optimizer):
 
 
 class Scoring(Method[ModelWeights]):
-    """Each batch moves a new trace of its own, and those are averaged. So a decay favours no batch."""
+    """Each batch moves a new trace of its own, and those are averaged. So a decay favours no batch.
+
+    `parts` is how many such share the model between them.
+    """
 
     announces = False
 
-    def __init__(self, criterion: Criterion, weights: Sequence[Weight], seed: int) -> None:
+    def __init__(self, criterion: Criterion, weights: Sequence[Weight], seed: int, parts: int) -> None:
         super().__init__("*", seed)
         self.criterion, self.weights, self.batches = criterion, weights, 0
+        self._parts = parts
         self._mean: Tensor | None = None
 
     def choose(self, network: Network, saved: Saved) -> ModelWeights:
@@ -67,9 +71,8 @@ class Scoring(Method[ModelWeights]):
         part.require_observed()
         removed = round(sparsity * tally.total) if excess is None else tally.gone + sum(excess)
         trace, self._mean = self._new_trace() if self._mean is None else self._mean, None
-        scores = selection.among(
-            scores_at_event(self.criterion, trace, part.view, removed - tally.gone), part.view.mask
-        )
+        scores = scores_at_event(self.criterion, trace, part.view, max(0, removed - tally.gone) * self._parts)
+        scores = selection.among(scores, part.view.mask)
         del trace
         if self.batches and (unscored := int((scores == 0).count_nonzero())) > removed - tally.gone > 0:
             warnings.warn(
@@ -109,12 +112,13 @@ def driven(model: nn.Module, scorings: Sequence[Scoring]) -> Iterator[Callable[[
             if criterion.needs and scorings[0].batches <= place:
                 raise InputError(
                     f"Batch {place} gave the chosen layers no values, or some that are not finite. "
-                    "Check it and `forward`, and that `layers` has layers that run."
+                    "Check it and `forward`, and that the chosen layers run, outside `torch.no_grad`."
                 )
 
     with unfrozen(learners):
         driver = Driver(model, [optimizer], scorings, monitored=False)
         driver.network.recorder.ROOM = sys.maxsize  # Each batch is observed as soon as it ends.
+        driver.network.recorder.needs_grad_mode = bool(learners)
         try:
             yield show
         finally:
@@ -127,4 +131,6 @@ def _require_loss(loss: object) -> Tensor:
             "The criterion needs a loss. `forward` must return the batch's mean loss, as a tensor of "
             "one number that depends on the chosen layers."
         )
+    if not loss.isfinite():
+        raise InputError("A batch's loss is not finite. Check its inputs and labels.")
     return loss

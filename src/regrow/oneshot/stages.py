@@ -59,9 +59,10 @@ class Shot:
     def _score(self, weights: Sequence[Weight], passes: Passes, run_anyway: bool = False) -> None:
         """Layers that are ranked apart are scored apart, which keeps the arrays small, unless that adds passes."""
         apart = self.ranking.apart and Needs.REPLAY not in self.criterion.needs
+        parts = [[weight] for weight in weights] if apart else [weights]
         scorings = [
-            Scoring(self.criterion, own, (torch.initial_seed() + self._places[own[0]]) % 2**63)
-            for own in ([[weight] for weight in weights] if apart else [weights])
+            Scoring(self.criterion, own, (torch.initial_seed() + self._places[own[0]]) % 2**63, len(parts))
+            for own in parts
         ]
         with driven(self.model, scorings) as show:
             if self.criterion.needs or run_anyway:

@@ -93,6 +93,11 @@ class Weights(Part):
         """For each layer, whether a method may change it now."""
         return [True] * len(self.names)
 
+    @property
+    def kernel_sizes(self) -> Sequence[int]:
+        """For each layer, how many consecutive weights of a row read one input channel."""
+        return [1] * len(self.names)
+
     @abstractmethod
     def pruned(self) -> list[int]:
         """How many weights each layer has lost."""

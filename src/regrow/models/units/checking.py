@@ -1,6 +1,8 @@
 """Checks a change to a model by running it."""
 
+import io
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,8 @@ def outputs_of(model: nn.Module, call: Callable[[], Any]) -> list[Tensor]:
 def difference(model: nn.Module, call: Callable[[], Any], expected: list[Tensor] | None) -> str | None:
     """How the model's outputs depart from those expected, beyond rounding. With none, only a failure counts."""
     try:
-        outputs = outputs_of(model, call)
+        with redirect_stderr(io.StringIO()):  # A failing torch.fx graph prints its code.
+            outputs = outputs_of(model, call)
     except Exception as error:  # A user's forward may fail in any way.
         return f"the model fails with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
     if expected is None:

@@ -12,7 +12,7 @@ from regrow.models.coverage import Coverage
 from regrow.models.layers import Group, Selection, Trained
 from regrow.models.products import is_layer, wiring_of
 from regrow.models.units.groups import Slice, UnitGroup
-from regrow.models.units.survey import IDLE, OUTPUT, Obstacle, Survey
+from regrow.models.units.survey import IDLE, IN_ATTENTION, OUTPUT, Obstacle, Survey
 
 _RESIDUAL = "they join a residual path, and are taken only if named"
 
@@ -42,7 +42,7 @@ def chosen_groups(
             if not isinstance(outcome, Obstacle) and (reason := next(filter(None, map(objection, outcome)), None)):
                 outcome = Obstacle(reason)
             if isinstance(outcome, Obstacle):
-                coverage.leave(name, outcome.reason, unable=outcome not in (OUTPUT, IDLE))
+                coverage.leave(name, outcome.reason, unable=outcome not in (OUTPUT, IDLE, IN_ATTENTION))
             elif all(left_out.isdisjoint(part.module for part in group.producers) for group in outcome):
                 groups[name] = outcome
         plain = layers.usually(groups, lambda own: not any(group.residual for group in own), selection)

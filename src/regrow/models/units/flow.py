@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from regrow.models.layers import holders
 from regrow.models.products import Product, product_of
 from regrow.models.units import operations
-from regrow.models.units.links import NONE, Axis, Links, along, compressed, couple, obstruct, varying
+from regrow.models.units.links import NONE, Axis, Links, along, compressed, couple, obstruct, unsettle, varying
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Call:
 class Flows:
     def __init__(self, model: nn.Module) -> None:
         self.links, self._holders = Links(), holders(model)
-        self._flows, self._weights = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self._flows, self._weights, self._derived = (WeakIdKeyDictionary() for _ in range(3))
 
     def of(self, tensor: Tensor) -> Flow:
         """A vector of the model's own, such as a bias, is labelled with its entries."""
@@ -64,6 +64,9 @@ class Flows:
         ):
             return  # The model's own tensors are being updated, or read for something else.
         call = _Call(function, name, arguments, keywords, tensors, results)
+        self.links.used.update(id(tensor) for tensor in tensors if id(tensor) in self._holders)
+        if all(map(self._is_own, tensors)):
+            self._derived.update(dict.fromkeys(results))
         if (product := product_of(function, arguments, keywords)) and self._layer(product, results[0]):
             return
         kind = operations.kind_of(name)
@@ -79,6 +82,10 @@ class Flows:
         carried = flows[:1] if kind == "cast" else flows
         sources = frozenset().union(*(flow.sources for flow in carried))
         lost = frozenset().union(*(flow.lost for flow in carried))
+        if (kind in ("spatial", "reduction") and not operations.keeps_a_constant(name, arguments, keywords)) or (
+            kind == "pointwise" and not all(f.sources or self._is_own(t) for t, f in zip(tensors, flows, strict=True))
+        ):
+            unsettle(sources)
         if labels is None:
             couple(sources, reason := f"they pass through {operations.title(name)}, which does not keep them apart")
             labels, lost = [None] * len(results), lost | {(source, reason) for source in sources}
@@ -91,6 +98,10 @@ class Flows:
         for tensor, own in zip(results, labels, strict=True):
             kept = frozenset() if own is None else sources
             self._flows[tensor] = Flow(own, kept, lost, signal, self._activation(call, kind))
+
+    def _is_own(self, tensor: Tensor) -> bool:
+        """Whether it is the model's, or computed from the model's alone."""
+        return id(tensor) in self._holders or tensor in self._derived
 
     def _mark(self, call: _Call) -> tuple[Hashable, ...]:
         """Tells one computation on the same units from another."""
@@ -123,6 +134,8 @@ class Flows:
             inputs.reads, inputs.activate = wiring, flow.activate
             inputs.signals.add(flow.signal)
         outputs.produces = wiring
+        if depthwise and wiring.has_gaps:
+            unsettle([outputs])
         if (
             product.bias is not None
             and (bias := self.of(product.bias).labels) is not None
@@ -228,9 +241,10 @@ class Flows:
         return [labels if labels is None or labels.shape[axis] == 1 else self.links.join(*labels.chunk(2, axis))]
 
     def _other(self, call: _Call) -> None:
-        if any(isinstance(tensor, nn.Parameter) and tensor.dim() > 1 for tensor in call.tensors):
-            for tensor in call.tensors:  # A layer of another kind reads them.
-                obstruct(self.of(tensor).sources, f"{operations.title(call.name)} reads them, which is not followed")
+        if any(self._is_own(tensor) and tensor.dim() > 1 for tensor in call.tensors):
+            reason = f"{operations.title(call.name)} reads them, with a weight that is computed or of no known layer"
+            for tensor in call.tensors:
+                obstruct(self.of(tensor).sources, reason)
 
     def _activation(self, call: _Call, kind: str) -> Callable[[Tensor], Tensor] | None:
         """Computes the same for new units: without dropout, and with per-unit modules as a new unit finds them."""

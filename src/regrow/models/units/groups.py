@@ -71,6 +71,8 @@ class UnitGroup:
     """Whether several layers add into the units."""
     coupled: str | None = None
     """Why no unit can be cut out, although one can be replaced."""
+    steady: bool = False
+    """Whether a unit without incoming weights gives its readers one constant, whatever the inputs and their size."""
     activate: Callable[[Tensor], Tensor] | None = None
     """The activations of new units of a single Linear producer, from their pre-activations [records, units]."""
 

@@ -26,6 +26,7 @@ class Axis:
     signals: set[Hashable] = field(default_factory=set)
     activate: Callable[[Tensor], Tensor] | None = None
     residual: bool = False
+    steady: bool = True
     coupled: str | None = None
     obstacle: str | None = None
 
@@ -43,6 +44,8 @@ class Links:
         self.labels = 0
         self.foreign: set[int] = set()
         """Labels that meet values of no unit."""
+        self.used: set[int] = set()
+        """The ids of the model's tensors that any function has read."""
         self._pairs: dict[bytes, Positions] = {}
 
     def axis(self, tensor: Tensor, axis: int) -> Axis:
@@ -71,6 +74,11 @@ def obstruct(axes: Iterable[Axis], reason: str) -> None:
 def couple(axes: Iterable[Axis], reason: str) -> None:
     for axis in axes:
         axis.coupled = axis.coupled or reason
+
+
+def unsettle(axes: Iterable[Axis]) -> None:
+    for axis in axes:
+        axis.steady = False
 
 
 def varying(labels: Tensor) -> set[int]:

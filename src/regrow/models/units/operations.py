@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any, Literal
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 Kind = Literal["pointwise", "cast", "movement", "spatial", "reduction", "norm", "glu", "fresh", "other"]
 
@@ -93,6 +94,14 @@ def kind_of(name: str) -> Kind:
     tags = [getattr(overloads, each).tags for each in overloads.overloads()] if hasattr(overloads, "overloads") else []  # type: ignore[union-attr]
     pointwise = name in _POINTWISE or name.endswith("_like") or any(torch.Tag.pointwise in each for each in tags)
     return "pointwise" if pointwise else "other"
+
+
+def keeps_a_constant(name: str, arguments: Any, keywords: Any) -> bool:
+    """Whether a pool or a reduction gives back a constant as it is."""
+    if name.startswith("avg_pool"):
+        given = dict(zip(("padding", "ceil_mode", "", "divisor_override"), arguments[3:], strict=False)) | keywords
+        return not any(tree_leaves([given.get(key) for key in ("padding", "divisor_override")]))
+    return name in ("mean", "amax", "amin", "max", "min", "interpolate") or "max_pool" in name or "adaptive" in name
 
 
 def spatial_axes(name: str, arguments: Any, keywords: Any) -> list[int]:

@@ -8,6 +8,7 @@ import scipy.sparse
 from torch import nn
 
 from regrow.models.layers import holders, named_modules
+from regrow.models.listening import callers
 from regrow.models.products import is_layer
 from regrow.models.units.groups import Positions, Slice, UnitGroup, evenly_spaced
 from regrow.models.units.links import Axis
@@ -19,6 +20,7 @@ class Obstacle(NamedTuple):
 
 
 OUTPUT, IDLE = Obstacle("it is an output layer"), Obstacle("it did not run")
+IN_ATTENTION, COMPUTED = Obstacle("it is a part of attention"), Obstacle("a layer's weight is computed")
 Survey = dict[nn.Module, list[UnitGroup] | Obstacle]
 """For each layer, its units. They may fall into several groups, and a group may have several layers."""
 
@@ -48,6 +50,10 @@ def survey(trace: Trace) -> Survey:
                 found[module] = earlier + [outcome] * isinstance(outcome, UnitGroup)  # type: ignore[list-item]
             elif earlier in (IDLE, OUTPUT) or isinstance(outcome, UnitGroup):
                 found[module] = [outcome] if isinstance(outcome, UnitGroup) else outcome
+    inside = callers(model)
+    for module in found:
+        if found[module] is IDLE and not links.used.isdisjoint(map(id, module.parameters())):
+            found[module] = IN_ATTENTION if module in inside else COMPUTED
     return found
 
 
@@ -78,12 +84,15 @@ def _group(
         module for axis in producers + readers for module, _ in owners[id(axis.tensor)] if not is_layer(module)
     ]:
         return Obstacle(f"they are tied to a weight of {type(unknown[0]).__name__}, which is no layer that is known")
+    if any(name != "weight" for axis in producers + readers for _, name in owners[id(axis.tensor)]):
+        return COMPUTED
     group = UnitGroup(
         names[owners[id(producers[0].tensor)][0][0]],
         [part for axis in producers for part in slices(axis, "produces")],
         [part for axis in readers for part in slices(axis, "reads")],
         [part for axis in positions if not (axis.produces or axis.reads) for part in slices(axis)],
         residual=any(axis.residual for axis in producers),
+        steady=all(axis.steady for axis in producers),
         coupled=next((axis.coupled for axis in positions if axis.coupled), None),
     )
     if not all(evenly_spaced(part.positions) for part in group):
