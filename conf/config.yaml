@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - method: none
+  - method: prune  # A pruner of units, or a merger, changes this to its usual one.
   - pruner: none
   - optional tuned: null  # A task's own settings for the chosen pruner.
   - estimator: none
@@ -25,9 +25,14 @@ kernels: true  # false runs the torch definitions on the CPU, as an accelerator 
 threads: null  # All cores, or a share of them under a local launcher.
 checkpoint_seconds: 30
 callbacks: {}
+score:  # What the table at the end shows. It is no part of a job, so a rerun can ask something else.
+  direction: null  # min or max. By default the metric's name tells.
+  also: []
 supported_methods: null  # A task lists the methods that it can use. null allows any.
 
 hydra:
   output_subdir: null
   run:
     dir: .
+  sweep:
+    dir: ${results_dir}/sweeps/sweep-${now:%Y%m%d-%H%M%S-%f}

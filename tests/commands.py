@@ -6,8 +6,10 @@ import sys
 from unittest import mock
 
 import pytest
+from pandas.testing import assert_frame_equal
 
 from regrow.cli import run
+from regrow.jobs.epochs import EpochCheckpointer
 from regrow.jobs.fitting import Checkpointer
 from regrow.results import Result
 
@@ -16,6 +18,10 @@ PRUNE = "task=mnist_prune steps=3000 schedule.every=100 task.epochs=3 task.hidde
 REGRESSION = "task=slow_regression steps=3000 task.log_every=500 task.flip_every=700 schedule.rate=0.001"
 PERMUTED = "task=permuted_mnist task.tasks=3 task.hidden=[12,12] schedule.rate=0.001"
 IRIS = "task=bcap_iris task.epochs=20 task.hidden=[30] task.dropout=0.1 schedule.start=5 schedule.every=10"
+
+
+def same_bits(first, second):
+    assert_frame_equal(first.reset_index(drop=True), second.reset_index(drop=True), check_exact=True)
 
 
 class Command:
@@ -49,15 +55,18 @@ class Command:
         return message
 
     def interrupt(self, line, position):
-        """As Ctrl-C would, once the job's task has reached `position`."""
-        after_batch = Checkpointer.on_train_batch_end
+        """As Ctrl-C would, once the job's task has reached `position`: for a user's own, its global step."""
+        kind = EpochCheckpointer if "task=custom" in line else Checkpointer
+        after_batch = kind.on_train_batch_end
 
         def stop(checkpointer, trainer, task, *rest):
-            if task.position >= position and checkpointer.path.name.startswith("checkpoint"):
+            if getattr(task, "position", trainer.global_step) >= position and checkpointer.path.name.startswith(
+                "checkpoint"
+            ):
                 checkpointer.signal = signal.SIGINT
             after_batch(checkpointer, trainer, task, *rest)
 
-        with mock.patch.object(Checkpointer, "on_train_batch_end", stop), pytest.raises(SystemExit) as stopped:
+        with mock.patch.object(kind, "on_train_batch_end", stop), pytest.raises(SystemExit) as stopped:
             self(line)
         assert stopped.value.code == 130
 

@@ -12,13 +12,14 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import regrow
-from regrow import attachment, callbacks, criteria, estimators, generators, merging, models, tasks, views
+from regrow import attachment, callbacks, criteria, estimators, generators, jobs, merging, models, results, tasks, views
 
 PUBLIC = {
     name: getattr(package, name)
     for package in (regrow, callbacks, criteria, estimators, generators, merging, models, tasks)
     for name in package.__all__
 } | {"Attachment": attachment.Attachment, "Field": views.Field, "Needs": views.Needs, "Term": views.Term}
+ON_RESULTS = {"Comparison": results.Comparison, "Sweep": results.Sweep, "load_network": jobs.load_network}
 
 
 class Regression(LightningModule):
@@ -65,9 +66,19 @@ def surroundings():
 def test_a_docstring_has_the_arguments_and_an_example_that_runs(name, tmp_path, monkeypatch, data_dir):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REGROW_DATA_DIR", str(data_dir))
-    text = PUBLIC[name].__doc__
-    arguments = () if name in ("Attachment", "Needs") else inspect.signature(PUBLIC[name]).parameters
+    check(name, PUBLIC[name], surroundings())
+
+
+def test_the_docstrings_on_stored_results(regrow):
+    regrow("-m steps=2000 runs=2 schedule.every=500 estimator=ideal,none")
+    for name, public in ON_RESULTS.items():
+        check(name, public, ON_RESULTS | {"results_dir": regrow.results_dir, "torch": torch})
+
+
+def check(name, public, given):
+    text = public.__doc__
+    arguments = () if name in ("Attachment", "Needs") else inspect.signature(public).parameters
     assert [argument for argument in arguments if not re.search(rf"\n +\**{argument}: ", text)] == []
-    example = doctest.DocTestParser().get_doctest(text, surroundings(), name, None, 0)
+    example = doctest.DocTestParser().get_doctest(text, given, name, None, 0)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
     assert attempted and not failed

@@ -74,7 +74,8 @@ def test_the_report_gathers_figures_and_reruns_nothing(regrow):
     assert (folder / "fig6_3.pdf").read_bytes().startswith(b"%PDF")
     last = {job.config["estimator"]["_name_"]: job.metrics.query("step > 160_000") for job in regrow.jobs()[1:]}
     finding = json.loads((folder / "fig6_3.json").read_bytes())["findings"][0]
-    assert finding["value"].startswith(f"none: {last['none'].mse.mean():.4g}")
+    mean = finding["value"].removeprefix("none: ").split()[0]
+    assert float(mean) == round(last["none"].mse.mean(), len(mean.partition(".")[2]))
     with pytest.raises(SystemExit, match="Not made: fig6_3"):
         make("figures=fig6_3 task.teacher='<b>'")
     page = (folder / "report.html").read_text(encoding="utf-8")

@@ -5,8 +5,7 @@ import signal
 import time
 
 import pytest
-from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC
-from pandas.testing import assert_frame_equal
+from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC, same_bits
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from regrow.criteria import Activation
@@ -23,10 +22,6 @@ JOBS = {
     "permuted": PERMUTED,
     "iris": IRIS,
 }
-
-
-def same_bits(first, second):
-    assert_frame_equal(first.reset_index(drop=True), second.reset_index(drop=True), check_exact=True)
 
 
 @pytest.mark.parametrize("name", JOBS)

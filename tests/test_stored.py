@@ -58,7 +58,8 @@ def test_a_result_opens(regrow, task):
     end = rows.step.max()
     scored = rows[(rows.step > (1 - score["last"]) * end) | (rows.step == end)]
     shown = regrow.call(summary.main, [f"results_dir={FORMAT_1}", f"output_dir={regrow.results_dir}", f"task={task}"])
-    assert f" {scored[score['metric']].mean():.4g} " in shown
+    mean = shown.splitlines()[3].split("  ")[1]
+    assert float(mean) == round(scored[score["metric"]].mean(), len(mean.partition(".")[2]))
     assert (regrow.results_dir / f"{task}.png").is_file()
 
 
@@ -96,8 +97,7 @@ def test_cached_networks_load(regrow):
 def test_a_stored_config_runs_the_same_job_as_its_line(regrow, tmp_path, monkeypatch, task):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").symlink_to(regrow.data_dir)
-    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]  # Hydra's own would outlive the test.
-    regrow.call(run.main, ["--config-path", str(stored(task).folder), "--config-name", "config", *quiet])
+    regrow.call(run.main, ["--config-path", str(stored(task).folder), "--config-name", "config"])
     regrow.results_dir = tmp_path / "results"
     assert "already finished" in regrow(line(task))
 
@@ -113,3 +113,9 @@ def test_a_job_keeps_its_folder_rows_and_settings_until_a_version_is_raised(regr
     }
     same_rows(new.metrics, old.metrics)
     assert list(Sweep.of([old, new]).arms) == list(Sweep.of([old]).arms)
+
+
+def test_an_override_of_a_stored_config_reaches_the_callback(regrow):
+    job = regrow.result(["--config-path", str(stored("synthetic").folder), "-cn", "config", "pruner.decay=0.5"])
+    assert job.config["callbacks"]["pruner"]["criterion"]["decay"] == 0.5
+    assert "already finished" in regrow(f"{line('synthetic')} pruner.decay=0.5")

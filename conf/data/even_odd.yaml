@@ -1,4 +1,3 @@
-_name_: even_odd
 _target_: regrow.data.mnist.EvenOdd
 data_dir: ${data_dir}
 shrink: resize  # Or crop, as the thesis is written.

@@ -1,4 +1,3 @@
-_name_: iris
 _target_: regrow.data.classification.Iris
 batch_size: 128
 validation: 0.25

@@ -1,4 +1,3 @@
-_name_: mnist
 _target_: regrow.data.classification.Mnist
 data_dir: ${data_dir}
 batch_size: 256

@@ -1,4 +1,3 @@
-_name_: thyroid
 _target_: regrow.data.classification.Thyroid
 data_dir: ${data_dir}
 batch_size: 4096

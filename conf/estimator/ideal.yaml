@@ -1,4 +1,3 @@
-_name_: ideal
 _target_: regrow.estimators.AllPairs
 decay: 0.999
 threshold: 0.85

@@ -1,4 +1,3 @@
-_name_: random
 _target_: regrow.estimators.RandomPairs
 pairs: 25
 every: 5000

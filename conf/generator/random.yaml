@@ -1,2 +1,1 @@
-_name_: random
 _target_: regrow.generators.Generator

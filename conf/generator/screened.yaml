@@ -1,4 +1,3 @@
-_name_: screened
 _target_: regrow.generators.Screened
 candidates: 100
 examples: 2000

@@ -1,6 +1,12 @@
-_name_: wandb
-_target_: regrow.jobs.tracking.Wandb
-online: false
-project: regrow
+# What is null here is left to wandb's own settings and environment variables.
+online: null  # Offline, unless WANDB_MODE says otherwise.
+project: null  # WANDB_PROJECT, or else regrow.
 entity: null
-group: null  # By default, the sweep.
+group: null  # WANDB_RUN_GROUP, or else the sweep.
+
+wandb:  # Add any argument of WandbLogger or wandb.init, as in +logger.wandb.tags=[pilot].
+  _target_: regrow.jobs.tracking.Wandb
+  online: ${logger.online}
+  project: ${logger.project}
+  entity: ${logger.entity}
+  group: ${logger.group}

@@ -6,6 +6,6 @@ callbacks:
   pruner:
     _target_: regrow.callbacks.WeightPruner
     criterion: ${pruner}
-    every: ${schedule.every}
-    start: ${schedule.start}
+    every: ${oc.select:schedule.every,null}
+    start: ${oc.select:schedule.start,null}
     amount: 1

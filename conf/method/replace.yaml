@@ -1,5 +1,9 @@
 # @package _global_
 # Replaces the units that `pruner` scores lowest with new ones from `generator`.
+defaults:
+  - _self_
+  - optional /decorrelation@_global_: ${estimator}
+
 method: replace
 
 decorrelator:  # Runs if an estimator is chosen.

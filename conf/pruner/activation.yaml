@@ -1,3 +1,2 @@
-_name_: activation
 _target_: regrow.criteria.Activation
 decay: 0.999

@@ -2,7 +2,6 @@ defaults:
   - least_squares
   - _self_
 
-_name_: bcap
 _target_: regrow.merging.Grouped
 budget: 0.001
 angle: null  # A fixed threshold in degrees, in place of the search.

@@ -1,4 +1,3 @@
-_name_: dropout
 _target_: regrow.criteria.Dropout
 p: 0.01
 decay: 0.999

@@ -1,3 +1,2 @@
-_name_: gradient
 _target_: regrow.criteria.Gradient
 decay: 0.999

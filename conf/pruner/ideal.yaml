@@ -1,3 +1,2 @@
-_name_: ideal
 _target_: regrow.criteria.Ideal
 decay: 0.999

@@ -1,4 +1,6 @@
-_name_: least_squares
+defaults:
+  - override /method@_global_.method: merge  # Unless the task or the command line has another.
+
 _target_: regrow.merging.LeastSquares
 budget: 0.0001  # The squared change allowed in the next layer, as a share of its variance.
 epsilon: null  # The MMSE of Brantley 2016, in place of the budget.

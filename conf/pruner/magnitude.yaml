@@ -1,2 +1,1 @@
-_name_: magnitude
 _target_: regrow.criteria.Magnitude

@@ -1,4 +1,3 @@
-_name_: mixed
 _target_: regrow.criteria.Mixed
 switch: 0.5  # The sparsity at which the dropout pruner takes over.
 gradient_decay: 0.999

@@ -1,4 +1,3 @@
-_name_: signed
 _target_: regrow.criteria.Signed
 decay: 0.999
 curvature: 2

@@ -9,7 +9,6 @@ supported_methods: [merge]
 runs: 3
 
 task:
-  _name_: bcap_iris
   _target_: regrow.tasks.Classifier
   data: ${data}
   hidden: [100]

@@ -5,7 +5,6 @@ defaults:
   - override /data: mnist
 
 task:
-  _name_: bcap_mnist
   hidden: [800, 800]
   dropout: 0.1
   input_dropout: 0.3

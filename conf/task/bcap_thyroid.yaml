@@ -5,6 +5,5 @@ defaults:
   - override /data: thyroid
 
 task:
-  _name_: bcap_thyroid
   epochs: 5000
   log_every: 50

@@ -11,7 +11,6 @@ supported_methods: [prune]
 steps: 50_000_000
 
 task:
-  _name_: mnist_prune
   _target_: regrow.tasks.MnistPrune
   log_every: ${schedule.every}
   log_start: ${schedule.start}

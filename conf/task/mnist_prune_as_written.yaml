@@ -4,8 +4,5 @@ defaults:
   - mnist_prune
   - _self_
 
-task:
-  _name_: mnist_prune_as_written
-
 data:
   shrink: crop

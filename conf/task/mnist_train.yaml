@@ -1,11 +1,11 @@
 # @package _global_
 defaults:
   - override /data: even_odd
+  - override /method: none
 
 supported_methods: [none]
 
 task:
-  _name_: mnist_train
   _target_: regrow.tasks.MnistTrain
   data: ${data}
   hidden: [20, 20, 20, 20, 20]

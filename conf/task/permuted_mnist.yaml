@@ -9,7 +9,6 @@ supported_methods: [replace]
 runs: 3
 
 task:
-  _name_: permuted_mnist
   _target_: regrow.tasks.PermutedMnist
   data_dir: ${data_dir}
   tasks: 120

@@ -9,7 +9,6 @@ supported_methods: [replace]
 steps: 3_000_000
 
 task:
-  _name_: slow_regression
   _target_: regrow.tasks.SlowRegression
   slow_bits: 15
   fast_bits: 5

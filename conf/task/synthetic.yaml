@@ -10,7 +10,6 @@ steps: 20_000_000
 runs: 4  # Keeps the bare command short.
 
 task:
-  _name_: synthetic
   _target_: regrow.tasks.Synthetic
   features: 25
   teacher_features: 100

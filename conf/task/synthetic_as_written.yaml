@@ -5,7 +5,6 @@ defaults:
   - _self_
 
 task:
-  _name_: synthetic_as_written
   input_limit: 1
   teacher: raw
 

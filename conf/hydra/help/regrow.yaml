@@ -8,6 +8,8 @@ template: |
     regrow task=synthetic estimator=ideal runs=30
     regrow -m task=mnist_prune pruner=magnitude,gradient,dropout      (-m sweeps over the lists)
     regrow -m experiment=fig6_2                                       (regrow-figures --help lists them)
+    regrow task=custom task.module._target_=mine.Net data=custom data._target_=mine.Data \
+        trainer.max_epochs=3 pruner=magnitude schedule.every=10 schedule.sparsity=0.8
 
   task=             each brings its paper's settings
     synthetic         online regression on random features, which are replaced (the default)
@@ -16,10 +18,12 @@ template: |
     bcap_mnist, bcap_thyroid, bcap_iris     train a classifier, and merge its similar units
     slow_regression, permuted_mnist         the two loss-of-plasticity benchmarks
     synthetic_as_written, mnist_prune_as_written     the thesis's text, where its experiments differ
+    custom            your own LightningModule, as in the last example
 
-  method=           prune, replace or merge: what becomes of the pruner's choice; each task sets its own
+  method=           prune, replace or merge: what becomes of the pruner's choice; by default the task's or the pruner's
   pruner=           none, or
-    weights and units   random, magnitude, activation, gradient, ideal, dropout, mixed, signed
+    weights and units   random, magnitude, activation, gradient, ideal, dropout, signed
+    weights             mixed
     units               contribution, adaptable, refit
     merging             bcap, bcap_pairs, least_squares
   estimator=        of correlation, for the decorrelator: none, ideal, random
@@ -32,8 +36,10 @@ template: |
     schedule.every, schedule.start     steps between events; steps before the first
     task.lr, task.l2, task.features, task.teacher_features, task.hidden
     data_dir, results_dir              by default REGROW_DATA_DIR or your cache folder; ./results
-    logger, logger.online              wandb (offline unless logger.online=true) or none
+    score.metric, score.last           what the table shows, over what share of the run; also score.direction
+    logger, logger.online              wandb (offline by default), csv, tensorboard, none, or a list of them
     trainer.accelerator, threads       cpu, gpu or mps; the cores that a job uses
     hydra/launcher                     joblib, slurm or ray_pool, to run a sweep in parallel
+    hydra/sweeper=optuna               searches on the score
 
   Add `--cfg job` to any command to see all its keys. See also regrow-summary, regrow-figures and regrow-dashboard.

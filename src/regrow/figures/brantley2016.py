@@ -8,8 +8,8 @@ from regrow.figures import style
 from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, each, lower, over
 from regrow.figures.curves import annotated, draw
 from regrow.figures.specification import Specification
+from regrow.results.arm import Arm
 from regrow.results.statistics import estimate
-from regrow.results.sweep import Arm
 
 _PUBLISHED_ERRORS = {"sigmoid": 1.60, "sigmoid, dropout": 1.35, "relu, dropout": 1.25, "bcap": 1.17}
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from regrow.results.arm import Arm
 from regrow.results.statistics import estimate
-from regrow.results.sweep import Arm
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
 NO_WORSE = -0.02

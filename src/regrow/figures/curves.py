@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from regrow.figures import style
+from regrow.results.arm import Arm
 from regrow.results.statistics import estimate
-from regrow.results.sweep import Arm
-from regrow.results.text import runs_of
+from regrow.results.tables import runs_of
 
 
 def curves(arms: Mapping[str, Arm], metrics: Sequence[str], title: str, points: int = 200, log: bool = False) -> Figure:
@@ -38,7 +38,8 @@ def draw(panel: Axes, arms: Mapping[str, Arm], metric: str, points: int = 200) -
             settled += [np.nanmin(np.fmin(band.low, band.mean)), np.nanmax(np.fmax(band.high, band.mean))]
     if settled and (margin := 0.05 * np.ptp(settled)) > 0 and any(arm.diverged for arm in arms.values()):
         panel.set_ylim(min(settled) - margin, max(settled) + margin)
-    panel.set(xlabel="step", ylabel=style.AXIS_LABELS.get(metric, metric.replace("_", " ")), xlim=(0, None))
+    panel.set(xlabel="step", xlim=(0, None))
+    panel.set_ylabel(style.AXIS_LABELS.get(metric, metric.replace("_", " ")), parse_math=False)
     panel.xaxis.set_major_formatter(style.COUNTS)
     _sparsity_axis(panel, list(arms.values()))
 

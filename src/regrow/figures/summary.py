@@ -1,24 +1,44 @@
-"""The table and plot that end every run."""
+"""The tables and plots that end every run."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
 
 from regrow.figures import style
 from regrow.figures.curves import curves
-from regrow.results import Sweep
-from regrow.results.folders import slug
-from regrow.results.text import render
+from regrow.figures.sensitivity import sensitivity
+from regrow.results import Comparison, Sweep
+from regrow.results.folders import slug, writable
 
 _MOST_CURVES = 12
 
 
-def summarise(sweep: Sweep, folder: Path, formats: tuple[str, ...] = ("png",)) -> None:
-    """Prints a table for each task, and draws its curves into `folder`."""
-    for task, part in sweep.by_task().items():
-        print(f"\n{render(task, part)}")
-        shown = set(part.table().sort_values("mean").method[:_MOST_CURVES])
-        arms = {label: arm for label, arm in part.arms.items() if label in shown}
-        title = task if len(arms) == len(part.arms) else f"{task}: the best {len(arms)} of {len(part.arms)} settings"
-        if troubled := sum(bool(arm.diverged or arm.missing) for label, arm in part.arms.items() if label not in shown):
-            title += f" ({troubled} others have diverged or missing seeds)"
-        figure = curves(arms, next(iter(arms.values())).config["score"]["plot"], title)
-        print(f"Plot: {style.save(figure, folder / slug(task), formats)}")
+def summarise(
+    sweep: Sweep, folder: Path | str, formats: tuple[str, ...] = ("png",), **question: Any
+) -> dict[str, Comparison]:
+    """Prints each task's `Comparison`, and writes it into `folder` as CSV, as LaTeX and as plots."""
+    comparisons = sweep.compare(**question)
+    for task, comparison in comparisons.items():
+        print(f"\n{comparison.text()}")
+        stem = writable(Path(folder)) / slug(task)
+        for suffix, text in ("csv", comparison.csv()), ("tex", comparison.latex()):
+            Path(f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+        print(f"Table: {stem}.csv and .tex\nPlot: {style.save(_against_steps(comparison), stem, formats)}")
+        if comparison.x:
+            print(f"Plot: {style.save(sensitivity(comparison), Path(f'{stem}-{slug(comparison.x)}'), formats)}")
+    return comparisons
+
+
+def _against_steps(comparison: Comparison) -> Figure:
+    score, rows, title = comparison.score, comparison.rows, comparison.task
+    means = np.array([row.estimate.mean for row in rows]) * (-1 if score.direction == "max" else 1)
+    shown = set(np.argsort(np.where(np.isfinite(means), means, np.inf), kind="stable")[:_MOST_CURVES].tolist())
+    if len(shown) < len(rows):
+        end = "highest" if score.direction == "max" else "lowest"
+        title += f": the {len(shown)} of {len(rows)} settings with the {end} {score.metric}"
+    if troubled := sum(bool(row.diverged or row.missing) for place, row in enumerate(rows) if place not in shown):
+        title += f" ({troubled} others have diverged or missing seeds)"
+    metrics = score.plot if score.metric in score.plot else (score.metric, *score.plot)
+    return curves({rows[place].label: rows[place].arm for place in sorted(shown)}, metrics, title)

@@ -1,26 +1,32 @@
-"""Checks a job's config, and builds what it names. Importing this is quick."""
+"""From Hydra's composed config to a job's plain, checked one. Importing this is quick."""
 
+import copy
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
-from regrow.errors import InputError, flag, fraction, positive, whole
-from regrow.results.schema import JobConfig
+from regrow.errors import InputError, flag, positive, whole
+from regrow.jobs import usage
+from regrow.results import score
+from regrow.results.schema import CustomTask, JobConfig
 
 Config = dict[str, Any]
 
-METHOD_GROUPS = ("pruner", "estimator", "generator")
+NAMED_GROUPS = ("task", "data", *usage.METHOD_GROUPS)
+"""A job labels each by its option, under `_name_`. The YAML files do not, since `instantiate` would pass that on."""
+
+_UNNAMED = "data", "custom"  # Its `_target_` is its label.
 _MOST_RUNS = 100_000
+_REFERENCE = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)(?:,[^${}]*)?\}")
 
 
-def resolve(composed: DictConfig) -> Config:
-    """A plain, checked copy of the config, with only the Callbacks whose group is in use."""
-    config = _checked_keys(composed)
+def resolve(composed: DictConfig, choices: Mapping[str, Any] | None = None) -> Config:
+    """A plain, checked copy of the config, with only the Callbacks in use. `choices` has each group's option."""
+    config = _checked_keys(_named(composed, choices or {}))
     config["seed"], config["runs"] = whole("seed", config["seed"], least=0), whole("runs", config["runs"])
     if config["runs"] > _MOST_RUNS:
         raise InputError(f"runs must be at most {_MOST_RUNS:,}. Run more in parts, by sweeping over seed.")
@@ -28,13 +34,22 @@ def resolve(composed: DictConfig) -> Config:
         config[key] = None if config[key] is None else whole(key, config[key])
     flag("kernels", config["kernels"])
     positive("checkpoint_seconds", config["checkpoint_seconds"], zero=True)
-    fraction("score.last", config["score"]["last"], zero=True, one=True)
+    score.check(config["score"])
     config["results_dir"] = str(results_folder(config["results_dir"]))
-    config["callbacks"] = _in_use(config)
-    for key, value in config["schedule"].items():
-        if key != "_name_" and config["callbacks"].get("pruner", {key: value}).get(key, ...) != value:
-            raise InputError(f"task={config['task'].get('_name_')} cannot use schedule.{key}. Use its own schedule.")
+    config["callbacks"] = usage.callbacks_in_use(config)
+    if is_custom(config):
+        _check_custom(config)
     return config
+
+
+def is_custom(config: Config) -> bool:
+    return "_target_" not in config["task"]
+
+
+def references_in(composed: DictConfig) -> dict[str, str]:
+    """The keys whose whole value is a reference, such as `${pruner}`, each with the key that it refers to."""
+    found = ((key, _REFERENCE.fullmatch(text)) for key, text in _texts(OmegaConf.to_container(composed)))
+    return {key: match[1] for key, match in found if match and not key.startswith("hydra.")}
 
 
 def results_folder(results_dir: object) -> Path:
@@ -43,25 +58,21 @@ def results_folder(results_dir: object) -> Path:
     return Path(str(results_dir)).expanduser().absolute()
 
 
-def build(key: str, node: Config, **arguments: Any) -> Any:
-    """Instantiates the `_target_` under `key`. `_name_` is a label, and is not passed on."""
-    try:
-        return instantiate(without(node, ("_name_",)), _convert_="all", _partial_=True)(**arguments)
-    except (InstantiationException, InputError, TypeError) as error:
-        cause = error.__cause__ if isinstance(error, InstantiationException) and error.__cause__ else error
-        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(cause)):
-            raise InputError(f"Unknown key {key}.{unknown[1]}. Remove it; `--cfg job` lists the keys.") from error
-        if isinstance(cause, ImportError):
-            raise InputError(f"{key}: {str(cause).splitlines()[0]} Check its _target_ and PYTHONPATH.") from error
-        if isinstance(cause, InputError) or "required positional argument" in str(cause):
-            raise InputError(f"{key}: {cause}") from error
-        raise
-
-
 def without(node: Any, keys: tuple[str, ...]) -> Any:
     if isinstance(node, dict):
         return {key: without(value, keys) for key, value in node.items() if key not in keys}
     return node
+
+
+def _named(composed: DictConfig, choices: Mapping[str, Any]) -> DictConfig:
+    named = copy.deepcopy(composed)
+    with open_dict(named):
+        named.pop("hydra", None)
+        for group in NAMED_GROUPS:
+            option = choices.get(group)
+            if isinstance(option, str) and isinstance(named.get(group), DictConfig) and (group, option) != _UNNAMED:
+                named[group].setdefault("_name_", option)
+    return named
 
 
 def _checked_keys(composed: DictConfig) -> Config:
@@ -69,15 +80,24 @@ def _checked_keys(composed: DictConfig) -> Config:
         _check_method(composed)  # First, since another task's method may refer to keys that this task lacks.
         config: Config = _canonical(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
         config.pop("supported_methods", None)
-        if "method" not in config:  # A config stored by 0.1.0, in which these defaults are already filled in.
-            config.pop("task_defaults", None)
-        # Only a check: the merged copy's defaults and conversions would change the job's settings.
-        OmegaConf.to_container(OmegaConf.merge(OmegaConf.structured(JobConfig), config), throw_on_missing=True)
+        # A key of the user's own, such as `width` or a group `model`, has done its work once it is filled in.
+        texts = " ".join(text for _, text in _texts(OmegaConf.to_container(composed)))
+        for key in config.keys() - JobConfig.__dataclass_fields__.keys():
+            if re.search(rf"\$\{{\s*(oc\.[\w.]+:)?\.*{re.escape(str(key))}\b", texts):
+                del config[key]
+        _conform(config, JobConfig)
+        if is_custom(config):
+            _conform({"task": config["task"]}, {"task": CustomTask})
     except ConfigKeyError as error:
         raise InputError(f"Unknown key {error.full_key}. Remove it; `regrow --help` lists the keys.") from error
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0].rstrip('.')}. Check the overrides.") from error
     return config
+
+
+def _conform(config: Config, schema: Any) -> None:
+    """Only a check: the merged copy's defaults and conversions would change the job's settings."""
+    OmegaConf.to_container(OmegaConf.merge(OmegaConf.structured(schema), config), throw_on_missing=True)
 
 
 def _check_method(composed: DictConfig) -> None:
@@ -89,19 +109,26 @@ def _check_method(composed: DictConfig) -> None:
         )
 
 
-def _in_use(config: Config) -> Config:
-    """A Callback named after a group runs only if that group's option has a `_target_`."""
-    chosen = {group for group in METHOD_GROUPS if "_target_" in config[group]}
-    for group in METHOD_GROUPS:
-        if group not in chosen and (extra := config[group].keys() - {"_name_"}):
-            raise InputError(f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}.")
-    callbacks = {key: node for key, node in config["callbacks"].items() if key in chosen or key not in METHOD_GROUPS}
-    wired = {*config["callbacks"], *config["callbacks"].get("pruner", ())}
-    if unused := chosen - wired:
-        group = min(unused)
-        name = config[group].get("_name_", config[group]["_target_"])
-        raise InputError(f"task={config['task'].get('_name_')} cannot use {group}={name}. Use {group}=none.")
-    return callbacks
+def _check_custom(config: Config) -> None:
+    flag("task.test", config["task"]["test"])
+    limits = {key: config["trainer"].get(key) for key in ("max_epochs", "max_steps")}
+    if config["steps"] is not None or not (any(limits.values()) or config["trainer"].get("max_time")):
+        raise InputError("Set the length of your own task by trainer.max_epochs or trainer.max_steps, not by steps.")
+    if config["trainer"].get("fast_dev_run"):
+        raise InputError("trainer.fast_dev_run turns off all logging. For a short run, set trainer.max_steps.")
+    for key, limit in limits.items():
+        if limit not in (None, -1):
+            config["trainer"][key] = whole(f"trainer.{key}", limit)
+    if config["seed"] + config["runs"] > 2**32:
+        raise InputError("Lightning's seeds end at 2**32 - 1. Lower seed.")
+
+
+def _texts(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(node, dict | list):
+        for name, value in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _texts(value, f"{key}.{name}" if key else str(name))
+    elif isinstance(node, str):
+        yield key, node
 
 
 def _canonical(node: Any) -> Any:

@@ -5,6 +5,7 @@ best in that arm of that search.
 """
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -16,7 +17,15 @@ from omegaconf import OmegaConf
 
 from regrow.errors import InputError
 
-_INCIDENTAL = ("threads", "logger", "hydra/", "hydra.launcher", "trainer.enable_progress_bar")
+_INCIDENTAL = (
+    "threads",
+    "logger",
+    "hydra/",
+    "hydra.launcher",
+    "trainer.enable_progress_bar",
+    "data_dir",
+    "results_dir",
+)
 
 
 class Planned(NamedTuple):
@@ -33,7 +42,18 @@ def quoted(text: object) -> str:
 
 def decisive(overrides: Sequence[str]) -> list[str]:
     """Without those that only say where and how a job runs."""
-    return [text for text in overrides if not text.lstrip("+~").startswith(_INCIDENTAL) and "_dir=" not in text]
+    return [text for text in overrides if not text.lstrip("+~").startswith(_INCIDENTAL)]
+
+
+def job_name(overrides: Sequence[str]) -> str:
+    """The overrides that say what a job is."""
+    kept = [text for text in decisive(overrides) if not text.lstrip("+~").startswith(("experiment", "hydra", "score."))]
+    return " ".join(kept) or "regrow"
+
+
+def with_labels(overrides: Sequence[str]) -> list[str]:
+    """`pruner._name_=NAME` needs no plus, although the YAML files have no such key."""
+    return [f"++{text}" if re.match(r"\w+\._name_=", text) else text for text in overrides]
 
 
 def expand(
@@ -42,7 +62,7 @@ def expand(
     """The command line's `arguments` win over an arm's overrides of the same key."""
     planned = []
     for arm, line in (arms or {"": ""}).items():
-        words = [word for token in str(line).split() for word in _substitute(token, selected)]
+        words = with_labels([word for token in str(line).split() for word in _substitute(token, selected)])
         overrides = {override.get_key_element(): override for override in parser.parse_overrides([*words, *arguments])}
         choices = [
             [(f"{key}={value}", True) for value in override.sweep_string_iterator()]

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -18,10 +18,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from regrow.errors import InputError, Stopped
+from regrow.jobs.building import build
+from regrow.jobs.config import Config
 from regrow.jobs.progress import Progress
 from regrow.results.folders import replacing
 from regrow.tasks.base import StreamTask, Task
 from regrow.tasks.memory import IN_PARTS
+
+Kind = TypeVar("Kind", bound=Trainer)
 
 _EXPECTED_WARNINGS = (
     "`LightningModule.configure_optimizers` returned `None`",
@@ -30,6 +34,7 @@ _EXPECTED_WARNINGS = (
     "GPU available but not used",
     ".*LeafSpec.* is deprecated",
     "The number of training batches",
+    "Experiment logs directory .* exists and is not empty",
 )
 
 
@@ -76,10 +81,10 @@ def _clocks() -> torch.Tensor:
 
 
 def make_trainer(
-    task: Task, callbacks: Sequence[Callback], label: str, logger: Any = False, **settings: Any
-) -> Trainer:
+    callbacks: Sequence[Callback], progress: Progress, kind: type[Kind], logger: Any = False, **settings: Any
+) -> Kind:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    progress = [Progress(label)] if settings.pop("enable_progress_bar", True) else []
+    shown = [progress] if settings.pop("enable_progress_bar", True) else []
     # Under SLURM, Lightning would take over the signals, and read the cluster's tasks as its own ranks.
     ours: dict[str, Any] = {
         "enable_model_summary": False,
@@ -88,24 +93,45 @@ def make_trainer(
     }
     try:
         with _quiet():
-            return Trainer(
-                callbacks=[*callbacks, *progress], logger=logger, **task.trainer_settings() | ours | settings
-            )
+            return kind(callbacks=[*callbacks, *shown], logger=logger, **ours | settings)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"trainer: {error}") from error
 
 
+def trainer_arguments(config: Config) -> dict[str, Any]:
+    """The `trainer` group, in which null stands for Lightning's default."""
+    if reserved := {"callbacks", "logger"} & config["trainer"].keys():
+        raise InputError(f"Unknown key trainer.{min(reserved)}. Use the top-level key {min(reserved)}.")
+    given = {key: value for key, value in config["trainer"].items() if value is not None and key != "_name_"}
+    return build("trainer", {"_target_": "builtins.dict"} | given)
+
+
 def fit(trainer: Trainer, task: Task, checkpointer: Checkpointer) -> None:
     """Resumes from the checkpoint, if there is one. Returns only if the task has reached its end."""
-    resume = checkpointer.path if checkpointer.path.exists() else None
-    if resume:
-        try:
-            torch.load(resume, map_location="cpu", weights_only=True, mmap=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-            raise InputError(f"{resume} is damaged. Delete it to start the job again.") from error
+    if resume := checkpointer.path.exists():
+        read(checkpointer.path)
+    with guarded(checkpointer):
+        trainer.fit(task, ckpt_path=checkpointer.path if resume else None, weights_only=True)
+    if task.position < task.steps:
+        raise InputError(
+            f"The Trainer stopped at step {task.position:,} of {task.steps:,}, so the job is not finished. "
+            "Remove the limit from the trainer settings, and set steps instead."
+        )
+
+
+def read(path: Path, weights_only: bool = True) -> dict[str, Any]:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged. Delete it to start the job again.") from error
+
+
+@contextmanager
+def guarded(checkpointer: Checkpointer) -> Iterator[None]:
+    """Whatever cuts a Trainer short in here raises, and never passes for success."""
     try:
         with _quiet(), _deferred_signals(checkpointer):
-            trainer.fit(task, ckpt_path=resume, weights_only=True)
+            yield
     except SIGTERMException as error:  # Its exit status would be 0.
         raise Stopped(signal.SIGTERM) from error
     except torch.OutOfMemoryError as error:
@@ -114,11 +140,6 @@ def fit(trainer: Trainer, task: Task, checkpointer: Checkpointer) -> None:
         ) from error
     if checkpointer.signal:
         raise Stopped(checkpointer.signal)
-    if task.position < task.steps:
-        raise InputError(
-            f"The Trainer stopped at step {task.position:,} of {task.steps:,}, so the job is not finished. "
-            "Remove the limit from the trainer settings, and set steps instead."
-        )
 
 
 @contextmanager

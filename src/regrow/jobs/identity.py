@@ -1,24 +1,29 @@
 """What makes one job another: its folder's name, and the provenance stored there."""
 
 import contextlib
+import hashlib
 import importlib.metadata
-import inspect
+import os
 import platform
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding
 import torch
-from hydra.utils import get_class, get_object
+from hydra.utils import get_object
+from lightning import LightningModule
 
 from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Criterion, Signed
-from regrow.jobs.config import METHOD_GROUPS, Config, without
+from regrow.jobs.building import locate, targets_in
+from regrow.jobs.config import Config, is_custom, without
+from regrow.jobs.sources import sources_of
+from regrow.jobs.usage import METHOD_GROUPS
 from regrow.merging import Merger
 from regrow.results.folders import digest, slug
-from regrow.results.store import PATHS
+from regrow.results.settings import PATHS, flatten
 from regrow.tasks import MnistPrune, PermutedMnist, SlowRegression
 
 
@@ -74,9 +79,21 @@ def folder_name(config: Config, methods: dict[str, Any], data: str) -> str:
 
 
 def method_versions(config: Config) -> dict[str, Any]:
-    """Our classes carry a `version`. For anyone else's, the version is a digest of its source file."""
-    task = get_class(config["task"]["_target_"])
-    return dict(_versions({key: config[key] for key in ("task", *METHOD_GROUPS, "callbacks")}, task))
+    """Our classes carry a `version`. Anyone else's also have a digest of their source, and of what it imports."""
+    task = LightningModule if is_custom(config) else locate("task", config["task"])
+    nodes = targets_in("", {key: config[key] for key in ("task", *METHOD_GROUPS, "callbacks", "trainer")})
+    return {key: _version(locate(key, node), node, task) for key, node in nodes}
+
+
+def custom_fingerprint(task: Config) -> str:
+    """Of the paths that a folder's name otherwise leaves out, and the content of each file that `data` names."""
+    paths = {key: value for key, value in flatten(task) if key.rpartition(".")[2] in PATHS}
+    files = {}
+    for key, value in flatten(task["data"]):
+        if isinstance(value, str) and os.path.isfile(path := os.path.expanduser(value)):  # noqa: PTH111, PTH113
+            with Path(path).open("rb") as file:
+                files[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest([paths, files]) if paths or files else ""
 
 
 def provenance(device: torch.device) -> dict[str, Any]:
@@ -92,22 +109,12 @@ def provenance(device: torch.device) -> dict[str, Any]:
     }
 
 
-def _versions(node: Config, task: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if "_target_" in node:
-        target = get_object(node["_target_"])
-        classes = getattr(target, "__mro__", [target])
-        foreign = [kind for kind in classes if kind.__module__.split(".")[0] not in _KNOWN_PACKAGES]
-        sources = [Path(inspect.getfile(kind)).read_bytes().hex() for kind in foreign]
-        version = getattr(target, "version", 1)
-        marks = [fix.name for fix in CORRECTIONS if fix.target in classes and fix.affects(node, task)]
-        marks += [digest(sources)] if sources else []
-        yield prefix[:-1], "+".join([str(version), *marks]) if marks else version
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from _versions(value, task, f"{prefix}{key}.")
-
-
-_KNOWN_PACKAGES = ("regrow", "torch", "lightning", "builtins", "abc", "typing")
+def _version(target: Any, arguments: Config, task: type) -> Any:
+    version = version if isinstance(version := getattr(target, "version", 1), int | str) else 1
+    classes = getattr(target, "__mro__", ())
+    marks = [fix.name for fix in CORRECTIONS if fix.target in classes and fix.affects(arguments, task)]
+    marks += [digest(sources)] if (sources := sources_of(target)) else []
+    return "+".join([str(version), *marks]) if marks else version
 
 
 def _commit() -> str | None:

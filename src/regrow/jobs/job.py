@@ -2,121 +2,86 @@
 
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import joblib
-import numpy as np
-import pandas as pd
 import torch
 from filelock import FileLock, Timeout
-from hydra.utils import get_class
-from lightning import Callback, Trainer
 
-from regrow.callbacks import BCAP
-from regrow.errors import InputError
-from regrow.jobs import identity
-from regrow.jobs.config import Config, build, without
-from regrow.jobs.fitting import Checkpointer, fit, make_trainer
-from regrow.jobs.tracking import Tracker
-from regrow.merging.model import groups_of
+from regrow.jobs import identity, parts
+from regrow.jobs.config import Config, is_custom
+from regrow.jobs.experiments import job_name
+from regrow.jobs.loggers import Run
+from regrow.jobs.module_runner import ModuleRunner
+from regrow.jobs.privacy import public_overrides
+from regrow.jobs.task_runner import TaskRunner
 from regrow.ops import use_kernels
 from regrow.ops.regression import blas_threads
+from regrow.results import settings
 from regrow.results.folders import writable
-from regrow.results.store import PATHS, Result
-from regrow.tasks import Classifier
-from regrow.tasks.base import StreamTask, Task
-from regrow.tasks.history import History
+from regrow.results.store import Result
+from regrow.results.tables import runs_of
 
 _DEFAULT_THREADS = min(torch.get_num_threads(), joblib.cpu_count())
 
 
 class Job:
-    """Streaming tasks run all seeds in one fit. Others run them in turn, each with its own checkpoint."""
+    """It is named by its `overrides`. `references` are the keys of its config that repeat others."""
 
-    def __init__(self, config: Config, name: str) -> None:
-        self.config, self.name = config, name
+    def __init__(self, config: Config, overrides: Sequence[str], references: Mapping[str, str]) -> None:
+        self.config, self.name = config, job_name(overrides)
+        self._public_name, self._references = job_name(public_overrides(overrides)), references
         torch.set_num_threads(config["threads"] or _DEFAULT_THREADS)
         bytes(2**25 - 2**16)  # Once it has freed such a block, glibc stops handing each step's memory back.
-        seeds = range(config["seed"], config["seed"] + config["runs"])
-        self._callbacks()
-        self._logger = build("logger", config["logger"]) if "_target_" in config["logger"] else None
-        together = issubclass(get_class(config["task"]["_target_"]), StreamTask)
-        self._groups = [list(seeds)] if together else [[seed] for seed in seeds]
         with use_kernels(config["kernels"]):
-            self._first_task: Task | None = self._task(self._groups[0])
-        self._methods, self._data = identity.method_versions(config), self._first_task.fingerprint
-        self.result = Result(Path(config["results_dir"]) / identity.folder_name(config, self._methods, self._data))
-        if config["score"]["metric"] not in self._first_task.metrics:
-            raise InputError(f"score.metric must be one of {', '.join(self._first_task.metrics)}.")
+            self._runner = (ModuleRunner if is_custom(config) else TaskRunner)(config, self.name)
+        self._methods = identity.method_versions(config)
+        name = identity.folder_name(config, self._methods, self._runner.fingerprint)
+        self.result = Result(Path(config["results_dir"]) / name)
 
-    def run(self) -> Result:
+    def run(self, sweep: str | None = None) -> Result:
         if not self.result.finished:
-            self._check()
+            run = Run(self.result.folder, secrets.token_hex(6), self._public_name, sweep)
+            device = self._runner.check(run)
             with self._locked(), use_kernels(self.config["kernels"]), blas_threads(torch.get_num_threads()):
                 if not self.result.finished:
-                    self._run()
+                    self._run(run, device)
                     return Result(self.result.folder)
         print(f"{self.name}: already finished, in {self.result.folder}", file=sys.stderr)
         return self.result
 
-    def _check(self) -> None:
-        """Lets the Callbacks and the Trainer refuse, before the job leaves anything behind."""
-        assert self._first_task is not None
-        callbacks = self._callbacks()
-        trainer = self._trainer(self._first_task, callbacks, self.name)
-        self._first_task.check(trainer)
-        for callback in callbacks:
-            if type(callback).__module__.startswith("regrow."):
-                callback.setup(trainer, self._first_task, "fit")
-            if isinstance(callback, BCAP) and isinstance(task := self._first_task, Classifier):
-                groups_of(task, task.example_batch, callback.merger, callback.layers)
-        self._device = trainer.strategy.root_device
-
-    def _run(self) -> None:
-        begun = (self.result.folder / "provenance.json").exists()
-        identifier = self.result.provenance["run_id"] if begun else secrets.token_hex(6)
-        provenance = identity.provenance(self._device) | {"methods": self._methods, "data": self._data}
-        provenance["run_id"] = identifier
+    def _run(self, run: Run, device: torch.device) -> None:
+        provenance = identity.provenance(device) | {"methods": self._methods, "data": self._runner.fingerprint}
+        if (self.result.folder / "provenance.json").exists():
+            run = run._replace(identifier=self.result.provenance["run_id"])
+            provenance["built_on"] = self.result.provenance.get("built_on", [])
+        else:
+            provenance["built_on"] = self._inherit(provenance)
+        provenance |= {"run_id": run.identifier, "references": settings.references(self.config, self._references)}
         self.result.describe(self.config, provenance)
-        public = without(self.config, (*PATHS, "logger"))
-        with (
-            self._logger.run(self.result.folder, identifier, self.name, public)
-            if self._logger
-            else nullcontext() as run
-        ):
-            histories, tables, seconds = zip(*(self._fit(seeds, run) for seeds in self._groups), strict=True)
-            values, first = np.concatenate([history.values() for history in histories], axis=2), histories[0]
-            if run and len(histories) > 1:
-                Tracker(run).send(first.metrics, first.steps, values, first.steps[-1])
-            spent = zip(
-                ("seconds", "cpu_seconds"), torch.stack(seconds).sum(dim=0).round(decimals=2).tolist(), strict=True
-            )
-            self.result.describe(self.config, provenance | dict(spent))
-            rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
-            self.result.finish(_frame(first, [seed for seeds in self._groups for seed in seeds], values), rows)
+        rows = self._runner.run(parts.divide(self.result, self._runner.seeds, self._runner.together), run)
+        spent = zip(("seconds", "cpu_seconds"), rows.seconds.round(decimals=2).tolist(), strict=True)
+        self.result.describe(self.config, provenance | dict(spent))
+        self.result.finish(rows.metrics, rows.tables)
 
-    def _fit(self, seeds: list[int], run: Any) -> tuple[History, dict[str, Any], torch.Tensor]:
-        alone = len(self._groups) == 1
-        task, self._first_task = self._first_task or self._task(seeds), None
-        path = self.result.folder / ("checkpoint.ckpt" if alone else f"checkpoint-seed-{seeds[0]}.ckpt")
-        checkpointer = Checkpointer(path, self.config["checkpoint_seconds"])
-        trackers = [Tracker(run, "" if alone else f"seed_{seeds[0]}/")] if run else []
-        label = self.name if alone else f"{self.name} seed {seeds[0]}"
-        fit(self._trainer(task, [*self._callbacks(), *trackers, checkpointer], label), task, checkpointer)
-        return task.history, task.tables, checkpointer.elapsed
-
-    def _task(self, seeds: Sequence[int]) -> Task:
-        return build("task", self.config["task"], seeds=seeds, steps=self.config["steps"])
-
-    def _callbacks(self) -> list[Callback]:
-        return [build(key, node) for key, node in self.config["callbacks"].items()]
-
-    def _trainer(self, task: Task, callbacks: list[Callback], label: str) -> Trainer:
-        label = label if len(label) <= 48 else f"...{label[-45:]}"
-        return make_trainer(task, callbacks, label, **without(self.config["trainer"], ("_name_",)))
+    def _inherit(self, provenance: Config) -> list[str]:
+        """Copies in the checkpoints of other jobs that save work, and returns the names of those jobs."""
+        seeds, used = self._runner.seeds, []
+        taken = {seed for part in parts.stored_parts(self.result, seeds) for seed in part.seeds}
+        for other in parts.relatives(self.result, self.config, provenance, self._runner.length_keys):
+            before = set(taken)
+            for theirs in parts.stored_parts(other, other.seeds):
+                if taken.isdisjoint(theirs.seeds) and any(seed in seeds for seed in theirs.seeds):
+                    files = self._runner.inheritance(other, theirs, parts.Part.of(theirs.seeds, self.result, seeds))
+                    for source, destination in files.items():
+                        parts.take_over(source, destination)
+                    taken.update(theirs.seeds if files else ())
+            if gained := sorted(seed for seed in taken - before if seed in seeds):
+                print(f"{self.name}: seeds {runs_of(gained)} build on {other.folder}", file=sys.stderr)
+                used.append(other.folder.name)
+        return used
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -130,9 +95,3 @@ class Job:
             yield
         finally:
             lock.release()
-
-
-def _frame(history: History, seeds: list[int], values: Any) -> pd.DataFrame:
-    columns = {name: values[:, place].T.ravel() for place, name in enumerate(history.metrics)}
-    index = {"seed": np.repeat(seeds, len(history)), "step": np.tile(history.steps, len(seeds))}
-    return pd.DataFrame(index | columns | {"diverged": np.isinf(columns[history.metrics[0]])})

@@ -41,9 +41,10 @@ class NetworkCache:
             if missing := [seed for seed in seeds if not (folder / f"seed-{seed}.pt").exists()]:
                 task, checkpointer = training(missing), Checkpointer(folder / f"training-{digest(missing)}.ckpt", 30)
                 trainer = make_trainer(
-                    task,
                     [checkpointer],
-                    f"training {len(missing)} networks",
+                    Progress(f"training {len(missing)} networks"),
+                    Trainer,
+                    **task.trainer_settings(),
                     accelerator=like.accelerator,
                     devices=1 if device.index is None else [device.index],
                     enable_progress_bar=any(isinstance(callback, Progress) for callback in like.callbacks),  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
-"""A progress bar in stream steps."""
+"""A progress bar in steps."""
 
+import math
 import sys
 from typing import Any
 
@@ -11,20 +12,12 @@ class Progress(Callback):
     """Shows each seed's steps, their rate, the time left, and the latest error as a mean over the seeds."""
 
     def __init__(self, label: str) -> None:
-        self.label = label
+        self.label = label if len(label) <= 48 else f"...{label[-45:]}"
         self._bar: tqdm | None = None
+        self._rows = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._bar = tqdm(
-            desc=self.label,
-            total=pl_module.steps,
-            initial=pl_module.position,
-            unit=" steps",
-            unit_scale=True,
-            dynamic_ncols=True,
-            mininterval=0.2 if sys.stderr.isatty() else 10,  # A log file keeps every refresh.
-        )
-        self._rows = 0
+        self._open(pl_module.position, pl_module.steps)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         assert self._bar is not None
@@ -42,3 +35,26 @@ class Progress(Callback):
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException | None) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _open(self, position: int, steps: float) -> None:
+        self._bar = tqdm(
+            desc=self.label,
+            total=steps if 0 < steps < math.inf else None,
+            initial=position,
+            unit=" steps",
+            unit_scale=True,
+            dynamic_ncols=True,
+            mininterval=0.2 if sys.stderr.isatty() else 10,  # A log file keeps every refresh.
+        )
+
+
+class ModuleProgress(Progress):
+    """For any LightningModule: its optimizer's steps, and what it has logged with `prog_bar=True`."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._open(trainer.global_step, trainer.estimated_stepping_batches)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        assert self._bar is not None
+        if self._bar.update(trainer.global_step - self._bar.n):
+            self._bar.set_postfix(trainer.progress_bar_metrics, refresh=False)

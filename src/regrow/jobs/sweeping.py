@@ -1,31 +1,30 @@
-"""Launches a sweep's jobs, reports failures as they happen, and sums up."""
+"""Plans a sweep's jobs, checks them all before any starts, and sums up."""
 
 import json
 import secrets
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.plugins import Plugins
-from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from omegaconf import DictConfig, OmegaConf, read_write
 
-from regrow.errors import InputError
-from regrow.jobs.config import results_folder
-from regrow.jobs.experiments import Planned, decisive, expand, quoted
+from regrow.errors import InputError, SettingWarning
+from regrow.jobs.building import check_keys
+from regrow.jobs.experiments import Planned, expand, quoted
+from regrow.jobs.invocation import Invocation, Prepared
+from regrow.jobs.launching import Failure, capacity, launch
+from regrow.jobs.usage import idle_overrides
 from regrow.results.folders import slug, writable
+from regrow.results.score import usual_direction
 
-FAILURE = "failure.txt"
-
-
-def job_name(overrides: Sequence[str]) -> str:
-    """The overrides that say what a job is, without any path."""
-    kept = [text for text in decisive(overrides) if not text.lstrip("+~").startswith(("experiment", "hydra"))]
-    return " ".join(kept) or "regrow"
+if TYPE_CHECKING:
+    from regrow.results import Sweep
 
 
 def sweep(context: Any, function: Any, config: DictConfig, arguments: list[str], **settings: Any) -> None:
@@ -33,6 +32,13 @@ def sweep(context: Any, function: Any, config: DictConfig, arguments: list[str],
         _Sweep(context, function, config, arguments, **settings).run()
     except InputError as error:
         sys.exit(f"Error: {error}")  # Hydra would print a traceback for anything else.
+
+
+def _stand_in_for_job(config: DictConfig, output: Path, number: int = 0) -> None:
+    """Fills in what `${hydra:...}` finds only in a running job."""
+    with read_write(config.hydra):
+        config.hydra.runtime.output_dir, config.hydra.job.id, config.hydra.job.num = str(output), str(number), number
+    HydraConfig.instance().set_config(config)
 
 
 class _Sweep:
@@ -49,104 +55,86 @@ class _Sweep:
         manifest: str | None = None,
     ) -> None:
         self.context, self.function, self.config, self.select = context, function, config, select
-        self.results = writable(results_folder(config.results_dir))
-        self.experiment = config.hydra.runtime.choices.get("experiment")
-        self.name = f"{slug(self.experiment or 'sweep')}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        self.folder = self.results / "sweeps" / self.name
+        self.experiment = slug(config.hydra.runtime.choices.get("experiment") or "sweep")
+        self.name = f"{self.experiment}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        _stand_in_for_job(config, Path(config.hydra.runtime.cwd, "results"))
+        self.invocation = replace(Invocation.of(config.hydra), sweep=self.name)
+        self.results = self.invocation.results(config)
+        self.folder = self.invocation.chosen or self.results / "sweeps" / self.name
         self.manifest = Path(manifest) if manifest else self.folder / "jobs.json"
         arguments = [*(f"{key}={value}" for key, value in (params or {}).items()), *arguments]
         parser = OverridesParser.create(config_loader=context.config_loader)
         self.jobs = expand(arms or {}, arguments, self.results / "selected" if use_own_searches else None, parser)
-        self.failures: dict[Path, str] = {}
 
     def run(self) -> None:
-        at_once, threads = self._capacity()
-        overrides = [self._overrides(job, threads) for job in self.jobs]
-        with read_write(self.config), open_dict(self.config):
-            self.config.hydra.sweep.dir = str(writable(self.folder))
-        launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=self.context, task_function=self.function, config=self.config
-        )
-        folders, ended = [], Event()
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._watch, ended)
-            try:
-                for first in range(0, len(overrides), at_once):
-                    returns = launcher.launch(overrides[first : first + at_once], initial_job_idx=first)
-                    folders += [returned.return_value for returned in returns]
-            finally:
-                ended.set()
-        self._report([(job, Path(folder)) for job, folder in zip(self.jobs, folders, strict=True) if folder])
-        if self.failures:
-            lines = [text if len(text.splitlines()) == 1 else _ends(text) for text in self.failures.values()]
-            listing = "".join(f"\n  {line}" for line in lines)
-            raise InputError(
-                f"{len(lines)} of {len(self.jobs)} jobs failed. The same command runs only those.{listing}"
+        overrides = [[*job.overrides, f"hydra.sweep.dir={quoted(self.folder)}"] for job in self.jobs]
+        prepared = [self._prepare(own, number) for number, own in enumerate(overrides)]
+        for note in sorted(set.intersection(*(idle_overrides(*job) for job in prepared))):
+            warnings.warn(note, SettingWarning, stacklevel=1)
+        if threads := capacity(self.config.hydra.launcher, len(overrides))[1]:
+            for own, job in zip(overrides, prepared, strict=True):
+                own += [f"threads={threads}"] * (job.config["threads"] is None)
+        with read_write(self.config.hydra):
+            self.config.hydra.sweep.dir = str(
+                writable(self.folder, "hydra.sweep.dir" if self.invocation.chosen else "results_dir")
             )
+        failed = self.folder / f"failed-{self.name}"
+        outcomes = launch(self.context, self.function, self.config, self.invocation, overrides, failed)
+        by_score: dict[str, list[tuple[Planned, Path]]] = {}
+        for planned, outcome, job in zip(self.jobs, outcomes, prepared, strict=True):
+            if not isinstance(outcome, Failure):
+                by_score.setdefault(json.dumps(job.config["score"], sort_keys=True), []).append((planned, outcome))
+        failures = [outcome.line for outcome in outcomes if isinstance(outcome, Failure)]
+        self._report(by_score, complete=not failures)
+        if failures:
+            listing = "".join(f"\n  {line}" for line in failures)
+            count = f"{len(failures)} of {len(self.jobs)}"
+            raise InputError(f"{count} jobs failed. The same command runs only those.{listing}")
 
-    def _overrides(self, job: Planned, threads: int | None) -> list[str]:
-        """Composing each job here refuses a mistyped key before any job starts."""
-        overrides = [*job.overrides, f"hydra.sweep.dir={quoted(self.folder)}"]
+    def _prepare(self, overrides: list[str], number: int) -> Prepared:
+        """As the job will, so that a key that is mistyped or of no use is refused before any job starts."""
         composed = self.context.config_loader.load_sweep_config(self.config, overrides)
-        if composed.logger.get("group", "") is None:
-            overrides.append(f"logger.group={quoted(self.name)}")
-        return overrides + ([f"threads={threads}"] if threads and composed.threads is None else [])
+        _stand_in_for_job(composed, self.folder / str(number), number)
+        prepared = self.invocation.prepare(composed, composed.hydra)
+        check_keys(prepared.config)
+        score = prepared.config["score"]
+        if self.select and score["metric"] and not (score.get("direction") or usual_direction(score["metric"])):
+            raise InputError(f"A search needs to know what is better. Set score.direction for {score['metric']}.")
+        return prepared
 
-    def _capacity(self) -> tuple[int, int | None]:
-        """Jobs to hand over at a time, and threads for each, so that local launchers share the cores."""
-        import joblib
-
-        launcher, cores, jobs = self.config.hydra.launcher, joblib.cpu_count(), len(self.jobs)
-        kind = launcher._target_.rsplit(".", 1)[-1]
-        if kind == "JoblibLauncher":
-            return jobs, max(1, cores // min(jobs, joblib.effective_n_jobs(launcher.n_jobs)))
-        if kind == "LocalLauncher":  # Submitit's starts all that it is given.
-            return min(jobs, cores), cores // min(jobs, cores)
-        if kind == "SlurmLauncher":
-            return jobs, launcher.cpus_per_task or 1
-        if kind == "RayLauncher":
-            return jobs, max(1, int(launcher.ray.remote.get("num_cpus", 1)))
-        return jobs, None
-
-    def _watch(self, ended: Event) -> None:
-        """Jobs may run on other machines, whose output nobody sees."""
-        while True:
-            last_look = ended.wait(1)
-            for path in sorted(self.folder.glob(f"*/{FAILURE}")):
-                if path not in self.failures and (text := path.read_text(encoding="utf-8")):
-                    self.failures[path] = text
-                    print(f"\nFailed: {text}", file=sys.stderr, flush=True)
-            if last_look:
-                return
-
-    def _report(self, finished: list[tuple[Planned, Path]]) -> None:
+    def _report(self, by_score: Mapping[str, list[tuple[Planned, Path]]], complete: bool) -> None:
+        """Each question gets its own table. It is this command's, whatever a finished job was first run with."""
         from regrow.figures.summary import summarise
-        from regrow.results import Result, Sweep
-        from regrow.results.sweep import Arm
 
-        if not finished:
-            return
-        pooled: dict[str, Arm] = {}
-        for job, folder in finished:
-            label = " ".join([job.arm, *(text for text in job.swept if not text.startswith("seed="))]).strip()
-            pooled.setdefault(label, Arm([], job.arm if self.select else "")).results.append(Result(folder))
-        named = Sweep(pooled) if self.jobs[0].arm else Sweep.of(Result(folder) for _, folder in finished)
-        summarise(named, self.folder)
-        if not self.failures:
-            manifest = {label: [result.folder.name for result in arm.results] for label, arm in named.arms.items()}
+        manifest, selected = dict[str, list[str]](), dict[str, str]()
+        for place, (score, finished) in enumerate(by_score.items()):
+            named, question = self._named(finished), json.loads(score)
+            summarise(named, self.folder / f"score-{place}" if len(by_score) > 1 else self.folder, **question)
+            manifest |= {label: [result.folder.name for result in arm.results] for label, arm in named.arms.items()}
+            if self.select:
+                best = (label for label, is_best in named.table(**question)[["method", "best"]].values if is_best)
+                selected |= {(arm := named.arms[label].contest): label.removeprefix(arm).strip() for label in best}
+        if complete:
             self.manifest.write_text(json.dumps(manifest, indent=2) + "\n")
             if self.select:
-                self._select(named.table())
+                self._store(selected)
 
-    def _select(self, table: Any) -> None:
-        selected = dict(label.partition(" ")[::2] for label in table.method[table.best])
+    def _named(self, finished: list[tuple[Planned, Path]]) -> "Sweep":
+        from regrow.results import Result, Sweep
+        from regrow.results.arm import Arm
+
+        if not self.jobs[0].arm:
+            return Sweep.of(map(Result, dict.fromkeys(folder for _, folder in finished)))
+        pooled: dict[str, Arm] = {}
+        for job, folder in finished:
+            swept = (text for text in job.swept if not text.startswith(("seed=", "runs=", "score.")))
+            arm = pooled.setdefault(" ".join([job.arm, *swept]), Arm([], job.arm if self.select else ""))
+            arm.results.append(Result(folder))
+        return Sweep(pooled)
+
+    def _store(self, selected: dict[str, str]) -> None:
         if lost := {job.arm for job in self.jobs} - selected.keys():
             raise InputError(f"Every setting of {min(lost)} has a seed that diverged. Search over smaller step sizes.")
-        path = writable(self.results / "selected") / f"{slug(self.experiment or 'sweep')}.yaml"
+        path = writable(self.results / "selected") / f"{self.experiment}.yaml"
         OmegaConf.save(OmegaConf.create(selected), path)
         print(f"Selected, in {path}:\n{OmegaConf.to_yaml(selected)}")
-
-
-def _ends(traceback: str) -> str:
-    lines = traceback.strip().splitlines()
-    return f"{lines[0].removesuffix('Traceback (most recent call last):')}{lines[-1]}"

@@ -1,20 +1,18 @@
-"""Sends a job's curves to wandb."""
+"""wandb, through Lightning's logger, with our defaults for privacy."""
 
+import inspect
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from lightning import Callback, Trainer
+from lightning.pytorch.loggers import WandbLogger
 
 from regrow.errors import InputError, flag
-from regrow.results.statistics import estimate
-from regrow.tasks.history import History
+from regrow.jobs.privacy import public
 
-_MOST_POINTS = 500
 _PRIVATE = {
     "host": "",
     "username": "",
@@ -29,74 +27,61 @@ _PRIVATE = {
 }
 
 
-class Wandb:
-    """One run a job. Unless `online`, nothing leaves the machine."""
+class Wandb(WandbLogger):
+    """Lightning's WandbLogger, offline and private unless it is told otherwise.
 
-    def __init__(
-        self, online: bool = False, project: str = "regrow", entity: str | None = None, group: str | None = None
-    ) -> None:
-        self.online, self.project, self.entity, self.group = flag("online", online), str(project), entity, group
+    Its arguments come first, then wandb's environment variables and settings files, then our defaults.
+    """
 
-    @contextmanager
-    def run(self, folder: Path, identifier: str, name: str, config: dict[str, Any]) -> Iterator[Any]:
+    def __init__(self, online: bool | None = None, **arguments: Any) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        # An offline run cannot be continued. The new one has the same id, and is given the history again.
-        for earlier in folder.glob(f"wandb/offline-run-*-{identifier}"):
-            shutil.rmtree(earlier)
-        try:
-            run = wandb.init(
-                dir=folder,
-                id=identifier,
-                name=name,
-                config=config,
-                project=self.project,
-                entity=self.entity,
-                group=self.group and str(self.group),
-                mode="online" if self.online else "offline",
-                resume="allow" if self.online else None,
-                reinit="create_new",
-                settings=wandb.Settings(silent=not self.online, **_PRIVATE),  # type: ignore[arg-type]
-            )
-        except wandb.Error as error:
-            raise InputError(f"wandb: {error} Run `wandb login`, or use logger.online=false.") from error
-        run.define_metric("*", step_metric="step")
-        status = 1
-        try:
-            yield run
-            status = 0
-        finally:
-            run.finish(exit_code=status)
+        known = {*inspect.signature(WandbLogger).parameters, *inspect.signature(wandb.init).parameters}
+        if unknown := arguments.keys() - known:
+            raise InputError(f"Neither WandbLogger nor wandb.init has an argument {min(unknown)}. Remove it.")
+        own = wandb_settings()
+        given = {key: value for key, value in arguments.items() if value is not None}
+        given |= {key: str(given[key]) for key in ("project", "entity", "group") if key in given}
+        if "offline" in given:  # WandbLogger would set WANDB_MODE, for all later jobs too.
+            online = not flag("offline", given.pop("offline"))
+        mode = own.get("mode", "offline") if online is None else "online" if flag("online", online) else "offline"
+        offline = (mode := given.pop("mode", mode)) in ("offline", "dryrun")
+        settings = {key: own.get(key, value) for key, value in (_PRIVATE | {"silent": offline}).items()}
+        ours = {"project": own.get("project", "regrow"), "resume": None if offline else own.get("resume", "allow")}
+        super().__init__(**ours | given | {"mode": mode, "settings": settings | given.get("settings", {})})
+
+    def log_hyperparams(self, params: Any) -> None:
+        super().log_hyperparams(public(params if isinstance(params, Mapping) else vars(params)))
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        super().log_metrics(metrics if step is None else {**metrics, "step": step}, step)
 
 
-class Tracker(Callback):
-    """Logs each metric's mean and 95% interval over the seeds against `step`, thinned to about 500 points."""
+def wandb_settings() -> dict[str, Any]:
+    """Those that the user has set, in wandb's files or in the environment."""
+    import wandb
 
-    def __init__(self, run: Any, prefix: str = "") -> None:
-        self.run, self.prefix = run, prefix
-        self._row, self._due = 0, 0.0
+    settings = wandb.Settings(quiet=True)
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    return {key: getattr(settings, key) for key in settings.model_fields_set}
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._row = len(pl_module.history) if self.run.resumed else 0
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        history: History = pl_module.history
-        if self._row < len(history):
-            self.send(history.metrics, history.steps[self._row :], history.values(self._row), pl_module.steps)
-            self._row = len(history)
+@contextmanager
+def wandb_run(logger: WandbLogger) -> Iterator[None]:
+    """A run that is left open would take in the next job's rows."""
+    import wandb
 
-    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.on_train_batch_end(trainer, pl_module)
-
-    def send(self, metrics: Sequence[str], steps: Sequence[int], values: Any, end: int) -> None:
-        for step, row in zip(steps, values, strict=True):
-            if step < min(self._due, end):
-                continue
-            self._due = step + end / _MOST_POINTS
-            band, entry = estimate(row), {"diverged_seeds": int(np.isinf(row[0]).sum())}
-            for suffix, numbers in ("", band.mean), ("_low", band.low), ("_high", band.high):
-                entry |= {
-                    name + suffix: n for name, n in zip(metrics, numbers.tolist(), strict=True) if not np.isnan(n)
-                }
-            self.run.log({"step": step} | {self.prefix + key: value for key, value in entry.items()})
+    # An offline run cannot be continued. The new one has the same id, and is given the history again.
+    for earlier in Path(logger.save_dir or ".").glob(f"wandb/offline-run-*-{logger.version}"):
+        shutil.rmtree(earlier)
+    try:
+        run, status = logger.experiment, 1
+    except wandb.Error as error:
+        raise InputError(f"wandb: {error} Run `wandb login`, or use logger.online=false.") from error
+    try:
+        yield
+        status = 0
+    finally:
+        run.finish(exit_code=status)

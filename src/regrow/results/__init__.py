@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from regrow.results.comparison import Comparison
     from regrow.results.store import Result
     from regrow.results.sweep import Sweep
 
-__all__ = ["Result", "Sweep"]
-_MODULES = {"Result": "store", "Sweep": "sweep"}
+__all__ = ["Comparison", "Result", "Sweep"]
+_MODULES = {"Comparison": "comparison", "Result": "store", "Sweep": "sweep"}
 
 
 def __getattr__(name: str) -> type:

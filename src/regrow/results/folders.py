@@ -12,14 +12,12 @@ from typing import Any
 from regrow.errors import InputError
 
 
-def writable(folder: Path) -> Path:
+def writable(folder: Path, key: str = "results_dir") -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder} ({error.strerror}). Set results_dir to a writable folder."
-        ) from error
+        raise InputError(f"Cannot write to {folder} ({error.strerror}). Set {key} to a writable folder.") from error
     return folder
 
 

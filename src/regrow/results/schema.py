@@ -18,14 +18,39 @@ class Schedule:
     share: Any = None
     rate: Any = None
     maturity: Any = None
+    sparsity: Any = None
+    end: Any = None
+    amount: Any = None
+
+
+@dataclass(kw_only=True)
+class Decorrelation:
+    """The Decorrelator's arguments. With `estimator=none` it is never built, and so cannot check them itself."""
+
+    _target_: str
+    estimator: Any
+    share: Any = None
+    extra: Any = None
+    stop: Any = None
+
+
+@dataclass(kw_only=True)
+class CustomTask:
+    """A task with no `_target_`: anyone's LightningModule, and their DataModule unless it has its own loaders."""
+
+    _name_: str | None = None
+    module: dict[str, Any]
+    data: dict[str, Any]
+    test: Any
 
 
 @dataclass(kw_only=True)
 class Score:
-    """A seed's score is the mean of `metric` over the `last` share of its run. Tables show `also` beside it."""
+    """What a command asks of the rows when its jobs have ended. `regrow.results.score` explains the keys."""
 
-    metric: str
+    metric: str | None
     last: Any
+    direction: Any = None
     plot: list[str]
     also: list[str] | None = None
 
@@ -39,7 +64,7 @@ class Settings:
     pruner: dict[str, Any]
     estimator: dict[str, Any]
     generator: dict[str, Any]
-    decorrelator: dict[str, Any] | None = None
+    decorrelator: Decorrelation | None = None
     schedule: Schedule
     callbacks: dict[str, Any]
     trainer: dict[str, Any]

@@ -1,5 +1,6 @@
 """Means with Student's t intervals. A diverged seed is infinite, and makes its mean infinite."""
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +22,22 @@ class Estimate(NamedTuple):
     def high(self) -> Any:
         return self.mean + self.margin
 
+    @property
+    def uncertain(self) -> bool:
+        """Equal values can have a margin too, of rounding error."""
+        return bool(self.margin > 1e-12 * abs(self.mean))
+
+    def rounded(self, value: float, separator: str = "") -> str:
+        """`value` down to the margin's second digit. With no margin it has four digits, or all its whole ones."""
+        if not np.isfinite(value):
+            return "diverged" if np.isinf(value) else "-"
+        if not self.uncertain:
+            return f"{value:{separator}.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        decimals = 1 - Decimal(f"{self.margin:.1e}").adjusted()
+        return f"{round(float(value), decimals) + 0.0:{separator}.{max(0, decimals)}f}"
+
     def __str__(self) -> str:
-        if not np.isfinite(self.mean):
-            return "diverged" if np.isinf(self.mean) else "-"
-        digits = ",.0f" if abs(self.mean) >= 1000 else ".4g"
-        margin = f"{float(f'{self.margin:.2g}'):{digits}}"
-        return f"{self.mean:{digits}}" + (f" ± {margin}" if self.margin > 0 else "")
+        return " ± ".join(self.rounded(value, ",") for value in (self if self.uncertain else [self.mean]))
 
 
 def estimate(values: npt.ArrayLike) -> Estimate:

@@ -1,22 +1,21 @@
 """One job's folder."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import fields
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow
+import pyarrow.parquet
+import yaml
 from omegaconf import OmegaConf
 
 from regrow.errors import InputError
+from regrow.results import settings
 from regrow.results.folders import replacing
-from regrow.results.schema import Settings
 
 FORMAT = 1
-PATHS = ("data_dir", "results_dir")
 
 
 class Result:
@@ -32,11 +31,12 @@ class Result:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return OmegaConf.to_container(OmegaConf.load(self.folder / "config.yaml"))  # type: ignore[return-value]
+        # OmegaConf takes 30 times as long, which a summary of many jobs would wait for.
+        return self._read("config.yaml", partial(yaml.load, Loader=yaml.CSafeLoader))
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
-        provenance = json.loads((self.folder / "provenance.json").read_bytes())
+        provenance = self._read("provenance.json", json.loads)
         if provenance["format"] > FORMAT:
             raise InputError(f"{self.folder} was written by a newer regrow. Upgrade to read it.")
         return provenance
@@ -44,7 +44,8 @@ class Result:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         try:
-            return pd.read_parquet(self.metrics_path)
+            with pyarrow.parquet.ParquetFile(self.metrics_path) as file:
+                return file.read(use_threads=False).to_pandas(use_threads=False, ignore_metadata=True)
         except (pyarrow.ArrowException, OSError) as error:
             raise InputError(f"{self.metrics_path} is damaged. Delete it and run the job again.") from error
 
@@ -55,11 +56,12 @@ class Result:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that can change a seed's results, under the keys that set it on the command line."""
-        keys = {field.name for field in fields(Settings)}
-        settings = dict(flatten({key: value for key, value in self.config.items() if key in keys}))
-        settings.pop("trainer.enable_progress_bar", None)
-        versions = {f"{key}.version": version for key, version in self.provenance["methods"].items()}
-        return settings | versions | {"data.fingerprint": self.provenance["data"]}
+        return settings.in_effect(self.config, self.provenance["methods"], self.provenance["data"])
+
+    @cached_property
+    def references(self) -> dict[str, str]:
+        """The keys of the config that only repeat another, each with that other."""
+        return settings.references(self.config, self.provenance.get("references", {}))
 
     def describe(self, config: dict[str, Any], provenance: dict[str, Any]) -> None:
         with replacing(self.folder / "config.yaml") as path:
@@ -75,13 +77,10 @@ class Result:
             with replacing(self.folder / f"{name}.parquet") as path:
                 table.to_parquet(path, index=False)
 
-
-def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys and hashable values, without paths. A group's own key holds the name of its option."""
-    if name := node.get("_name_", node.get("_target_")):
-        yield prefix[:-1], name
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        elif key not in ("_name_", *PATHS):
-            yield (f"{prefix}{key}", json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value)
+    def _read(self, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
+        try:
+            if not isinstance(content := parse((self.folder / name).read_bytes()), dict):
+                raise ValueError("it has no keys")
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            raise InputError(f"{self.folder / name} is damaged. Restore it, or delete that job's folder.") from error
+        return content

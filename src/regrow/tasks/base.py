@@ -1,12 +1,12 @@
 """What the command line needs of a task, and the loop that the streaming tasks share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from torch import Tensor
+from torch import Tensor, nn
 
 from regrow.data.positions import Positions
 from regrow.engine.schedules import Periodic
@@ -20,6 +20,14 @@ _SHORT_WINDOWS, _BATCH_STEPS = 16, 1000
 """A batch ends after this many windows or steps. Lightning's cost is then small, and a signal is handled soon."""
 
 
+def require_one_device(trainer: Trainer, name: str) -> None:
+    if not isinstance(trainer.strategy, SingleDeviceStrategy):
+        raise InputError(
+            f"{name} runs on one device. Use trainer.devices=1 and the default strategy, "
+            "and fill more devices with a launcher such as hydra/launcher=joblib."
+        )
+
+
 class Task(LightningModule):
     """`position` counts the examples that each seed has seen, out of `steps`."""
 
@@ -27,6 +35,8 @@ class Task(LightningModule):
     metrics: tuple[str, ...]
     fingerprint = ""
     """Names the data that the task has read."""
+    length_keys: tuple[str, ...] = ()
+    """The keys that set `steps` in other units."""
 
     def __init__(self, seeds: Sequence[int], steps: int) -> None:
         super().__init__()
@@ -41,11 +51,16 @@ class Task(LightningModule):
 
     def check(self, trainer: Trainer) -> None:
         """Refuses a Trainer that cannot run the task."""
-        if not isinstance(trainer.strategy, SingleDeviceStrategy):
-            raise InputError(
-                f"{type(self).__name__} runs on one device. Use trainer.devices=1 and the default strategy, "
-                "and fill more devices with a launcher such as hydra/launcher=joblib."
-            )
+        require_one_device(trainer, type(self).__name__)
+
+    def continues_from(self, steps: int) -> bool:
+        """Whether a run that ended after `steps` left the state that this longer one has there."""
+        return False
+
+    @classmethod
+    def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
+        """The network of a checkpoint's `index`th seed, in torch's own layers. `settings` are the task's arguments."""
+        raise InputError("This task does not say how to make a plain network of its state.")
 
     def setup(self, stage: str) -> None:
         self.check(self.trainer)
@@ -98,6 +113,14 @@ class StreamTask(Task, Stream):
         super().check(trainer)
         if trainer.precision != "32-true":
             raise InputError(f"{type(self).__name__} computes in float32. Use trainer.precision=32-true.")
+
+    def continues_from(self, steps: int) -> bool:
+        """Only from a row's step, where its window would end anyway."""
+        return self._rows.due(steps)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint["state_dict"]["_extra_state"]["position"] < self.steps:
+            checkpoint.pop("loops", None)  # A shorter run has used up the one epoch, and `position` says all.
 
     def train_dataloader(self) -> Positions:
         return Positions(lambda: self.position, self.steps)

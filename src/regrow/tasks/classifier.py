@@ -1,7 +1,7 @@
 """Classification with a multilayer perceptron, for the BCAP experiments."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from regrow.data.files import fingerprint
 from regrow.errors import InputError, fraction, positive, whole, widths
+from regrow.models import export
 from regrow.models.perceptron import perceptron
 from regrow.models.running import evaluating
+from regrow.models.surgery import resize_like
 from regrow.ops import random
 from regrow.tasks.base import Task
 from regrow.tasks.memory import require_memory
@@ -116,6 +118,14 @@ class Classifier(Task):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["perceptron"] = self.blueprint
+
+    @classmethod
+    def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
+        model, state = perceptron(**checkpoint["perceptron"]), checkpoint["state_dict"]
+        state = {key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")}
+        resize_like(model, state)
+        model.load_state_dict(state)
+        return export(model, torch.zeros(2, checkpoint["perceptron"]["sizes"][0]))
 
     def assess(self, network: nn.Module) -> dict[str, float]:
         """A network's size, and its error on the splits that the data has."""

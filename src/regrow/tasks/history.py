@@ -34,6 +34,12 @@ class History:
         self.steps.append(step)
         self._values.frombytes(row.tobytes())
 
+    def unmeasure(self, *metrics: str) -> None:
+        """Takes them out of the last row."""
+        row = self.values(len(self) - 1)[0]
+        row[[self.metrics.index(name) for name in metrics]] = np.where(np.isinf(row[0]), np.inf, np.nan)
+        self._values[-row.size :] = array("d", row.tobytes())
+
     def values(self, first: int = 0) -> npt.NDArray[np.float64]:
         """[rows, metrics, seeds], from row `first` on."""
         shape = len(self.metrics), len(self.seeds)

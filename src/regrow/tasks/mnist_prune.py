@@ -1,10 +1,10 @@
 """The pruning phase of the even/odd task (Shah 2023, section 4.2.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from regrow.data.mnist import EvenOdd
 from regrow.errors import whole
@@ -85,8 +85,17 @@ class MnistPrune(StreamTask):
     def parameter_count(self) -> int:
         return self.weights.shape[1]
 
+    @classmethod
+    def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
+        return MnistTrain.plain_network(settings, checkpoint, index)
+
     def prunable(self) -> FixedWeights:
         return FixedWeights(self, self.mask, self.shapes)
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        if self.position < self.steps and self.history.steps and (len(self.history) - 1) % self.test_every:
+            self.history.unmeasure("test_rmse", "test_error_pct")  # A shorter run has them only because it ended there.
 
     def advance(self, window: range, measured: range) -> dict[str, Tensor]:
         self.view = self._frozen.view(window.start, window.stop)

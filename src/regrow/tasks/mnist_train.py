@@ -1,12 +1,12 @@
 """The training phase of the even/odd task (Shah 2023, section 4.2.1)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
 from lightning import Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from regrow.data.mnist import EvenOdd
 from regrow.errors import InputError, positive, whole, widths
@@ -14,6 +14,7 @@ from regrow.ops import mlp, random
 from regrow.ops.backend import trace_dtype
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
+from regrow.tasks.plain import sequential
 
 
 class Networks(Protocol):
@@ -51,6 +52,7 @@ class MnistTrain(StreamTask):
     """
 
     metrics = ("rmse", "mae", "test_rmse", "test_error_pct")
+    length_keys = ("task.epochs",)
     weights: Tensor
 
     def __init__(
@@ -87,6 +89,13 @@ class MnistTrain(StreamTask):
 
     def parameter_count(self) -> int:
         return self.weights.shape[1]
+
+    @classmethod
+    def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
+        weights, later = checkpoint["state_dict"]["weights"][index], (*settings["hidden"], 1)
+        inputs = (len(weights) - sum(map(math.prod, mlp.shapes(later)))) // later[0]
+        layers = [(matrix, None) for matrix in mlp.matrices(weights, mlp.shapes((inputs, *later)))]
+        return sequential(layers, "relu").append(nn.Sigmoid())
 
     def on_fit_start(self) -> None:
         self._train, self._test = self.data.train.to(self.device), self.data.test.to(self.device)

@@ -1,6 +1,6 @@
 """The two loss-of-plasticity benchmarks (Dohare et al., 2024)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ from regrow.ops.online import ACTIVATIONS, Perceptron
 from regrow.streams.online import OnlineUnits, OnlineView, kaiming
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
+from regrow.tasks.plain import sequential
 
 _HEALTH = ("dead_pct", "weight_size", "effective_rank")
 
@@ -33,13 +34,14 @@ class _Online(StreamTask):
     flat: Tensor
     stream: nn.Module
     probes: int
+    outputs: int
 
     def __init__(
         self,
         seeds: Sequence[int],
         steps: int,
         log_every: int,
-        ends: tuple[int, int],
+        inputs: int,
         hidden: Sequence[int] = (),
         activation: str = "relu",
         lr: float = 0.01,
@@ -51,7 +53,7 @@ class _Online(StreamTask):
         self.lr, self.l2 = positive("lr", lr), positive("l2", l2, zero=True)
         if self.lr * self.l2 >= 1:
             raise InputError("lr * l2 must be below 1, or the decay overshoots 0. Lower one of them.")
-        sizes = (ends[0], *([] if hidden in ([], ()) else widths("hidden", hidden)), ends[1])
+        sizes = (inputs, *([] if hidden in ([], ()) else widths("hidden", hidden)), self.outputs)
         self.network = Perceptron(sizes, one_of("activation", activation, ACTIVATIONS))
         floats = 4 * self.network.size + self.window * (3 * sizes[0] + 12 * sum(sizes[1:]))
         require_memory(4 * len(self.seeds) * floats, "Lower runs or task.window, or narrow task.hidden.")
@@ -70,6 +72,13 @@ class _Online(StreamTask):
 
     def parameter_count(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.network.sizes))
+
+    @classmethod
+    def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
+        flat, later = checkpoint["state_dict"]["flat"][index, None], (*settings["hidden"], cls.outputs)
+        no_inputs, one_input = (Perceptron((inputs, *later), settings["activation"]).size for inputs in (0, 1))
+        layout = Perceptron(((flat.shape[1] - no_inputs) // (one_input - no_inputs), *later), settings["activation"])
+        return sequential([(weights[0], bias[0]) for weights, bias in layout.layers(flat)], settings["activation"])
 
     def _latest_view(self) -> OnlineView:
         return self.view
@@ -128,7 +137,7 @@ class SlowRegression(_Online):
     """
 
     metrics = ("mse", *_HEALTH)
-    probes = 200
+    probes, outputs = 200, 1
 
     def __init__(
         self,
@@ -144,7 +153,7 @@ class SlowRegression(_Online):
         **learner: Any,
     ) -> None:
         slow, fast = whole("slow_bits", slow_bits), whole("fast_bits", fast_bits)
-        super().__init__(seeds, steps, whole("log_every", log_every), (slow + fast, 1), hidden, **learner)
+        super().__init__(seeds, steps, whole("log_every", log_every), slow + fast, hidden, **learner)
         period, units = whole("flip_every", flip_every), whole("target_units", target_units)
         self.stream = FlippingBits(self.seeds, self.steps, slow, fast, period, flag("flip_one", flip_one), units)
 
@@ -175,7 +184,8 @@ class PermutedMnist(_Online):
     """
 
     metrics = ("error_pct", "accuracy_pct", *_HEALTH)
-    probes = 2000
+    probes, outputs = 2000, 10
+    length_keys = ("task.tasks",)
 
     def __init__(
         self,
@@ -188,7 +198,7 @@ class PermutedMnist(_Online):
     ) -> None:
         images, labels = load_digits(data_dir)[:2]
         steps = whole("tasks", tasks) * len(labels) if steps is None else steps
-        super().__init__(seeds, steps, len(labels), (images[0].numel(), 10), hidden, **learner)
+        super().__init__(seeds, steps, len(labels), images[0].numel(), hidden, **learner)
         self.stream, self.fingerprint = PermutedImages(self.seeds, images, labels), fingerprint(images, labels)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:

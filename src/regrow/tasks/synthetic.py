@@ -1,10 +1,10 @@
 """Online regression on random features (Shah 2023, chapter 6)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from regrow.data.teacher import CALIBRATION_EXAMPLES, Teacher, random_features
 from regrow.errors import flag, fraction, one_of, positive, whole
@@ -14,6 +14,7 @@ from regrow.ops import random
 from regrow.streams.readout import ReadoutView
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
+from regrow.tasks.plain import sequential
 from regrow.views.state import State
 from regrow.views.units import Consumer, Signals, Units
 
@@ -111,6 +112,14 @@ class Synthetic(StreamTask):
 
     def parameter_count(self) -> int:
         return (self.inputs + 1) * self.features
+
+    @classmethod
+    def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
+        """The normaliser stands still, as a part of the readout."""
+        names, count = ("incoming", "weights", "mean", "variance"), int(settings["features"])
+        incoming, weights, mean, variance = (checkpoint["state_dict"][name][index][..., :count] for name in names)
+        readout = weights / variance.sqrt()
+        return sequential([(incoming.T, None), (readout[None], -(readout @ mean)[None])], "sigmoid")
 
     def on_fit_start(self) -> None:
         self._z = self.weights.new_empty(self.window * self.weights.numel())  # Fresh pages would cost a third more.

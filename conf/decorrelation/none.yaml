@@ -1,0 +1,3 @@
+# With no estimator there is no Decorrelator, and `instantiate(cfg.callbacks)` builds the rest.
+callbacks:
+  estimator: null

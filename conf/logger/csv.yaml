@@ -1,0 +1,3 @@
+csv:
+  _target_: lightning.pytorch.loggers.CSVLogger
+  save_dir: null  # By default, the job's folder.

@@ -1,0 +1,2 @@
+defaults:
+  - /schedule/epochs@_here_

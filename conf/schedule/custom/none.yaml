@@ -1,0 +1,2 @@
+defaults:
+  - /schedule/none@_here_
