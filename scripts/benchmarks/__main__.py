@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import callbacks, device, library, one_shot, safety, streams, wide
+from benchmarks import callbacks, device, library, one_shot, own_task, safety, streams, wide
 from benchmarks.commands import Bench
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
     "callbacks": callbacks.overheads,
     "safety": safety.accuracies,
     "one_shot": one_shot.perplexities,
+    "custom": own_task.overheads,
     "shapes": wide.shapes,
     "overheads": wide.overheads,
     "device": device.rates,
