@@ -6,6 +6,7 @@ import pytest
 import torch
 from commands import Command
 
+from regrow.merging import Merger
 from regrow.ops import use_kernels
 
 
@@ -19,6 +20,12 @@ def path(request):
 @pytest.fixture(autouse=True)
 def one_thread():
     torch.set_num_threads(1)
+
+
+@pytest.fixture
+def budgets_on_fitted_data(monkeypatch):
+    """As in 0.1.0, whose stored results show what a resumed run must give."""
+    monkeypatch.setattr(Merger, "budgeted", False)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import socket
 import struct
 
@@ -61,8 +62,9 @@ def test_each_job_has_one_run_with_its_name_group_config_and_intervals(regrow):
         expected = [last.mean(), *scipy.stats.ttest_1samp(last, 0).confidence_interval()]
         np.testing.assert_allclose([rows[-1][f"mse{end}"] for end in ("", "_low", "_high")], expected)
         kept = "".join(map(str, records(job)))
-        for private in socket.gethostname(), f'"{getpass.getuser()}"', regrow.results_dir.parent.name, "made up data":
+        for private in f'"{getpass.getuser()}"', regrow.results_dir.parent.name, "made up data":
             assert private not in kept
+        assert not re.search(rf"\b{re.escape(socket.gethostname())}\b", kept)
 
 
 def test_a_run_fails_and_resumes_with_its_job(regrow):

@@ -12,6 +12,7 @@ from torch import nn
 
 from regrow.callbacks import BCAP, GenerateAndTest, WeightPruner
 from regrow.criteria import Gradient, Magnitude
+from regrow.engine.ranking import Ranking
 from regrow.errors import InputError, SettingWarning
 from regrow.merging import LeastSquares
 from regrow.models import load
@@ -34,9 +35,13 @@ RELEASED = METHODS | {"named": lambda: [pruner("*.0", Magnitude(), 5), pruner(["
 
 
 @pytest.mark.parametrize("name", RELEASED)
-def test_a_checkpoint_of_format_1_resumes_to_that_releases_weights(name):
+def test_a_checkpoint_of_format_1_resumes_to_that_releases_weights(name, budgets_on_fitted_data):
     """`stored` has a checkpoint after two epochs, and the weights after four. Never regenerate them."""
-    model = run(*RELEASED[name](), ckpt_path=STORED / f"{name}.ckpt")
+    callbacks = RELEASED[name]()
+    for callback in callbacks:
+        if isinstance(callback, WeightPruner):
+            callback.ranking = Ranking("global", None, guard=False)  # That release had no guard.
+    model = run(*callbacks, ckpt_path=STORED / f"{name}.ckpt")
     torch.testing.assert_close(model.state_dict(), torch.load(STORED / "final.pt")[name], rtol=1e-3, atol=1e-4)
 
 

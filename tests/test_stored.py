@@ -64,7 +64,7 @@ def test_a_result_opens(regrow, task):
 
 
 @each_task
-def test_a_checkpoint_resumes_to_the_stored_rows(regrow, monkeypatch, task):
+def test_a_checkpoint_resumes_to_the_stored_rows(regrow, monkeypatch, task, budgets_on_fitted_data):
     job = regrow.result(line(task))  # A raised version changes the folder's name, so ask for it.
     job.metrics_path.unlink()
     checkpoints = sorted(stored(task).folder.glob("*.ckpt"))

@@ -66,8 +66,8 @@ def _check_schedule(schedule: Mapping[str, Any], pruner: Any, method: str | None
                 raise InputError(f"callbacks.pruner.{key} differs from schedule.{key}. Set only schedule.{key}.")
             advice = "Use schedule=continual" if (key, method) == ("rate", "replace") else "Use its own schedule"
             raise InputError(f"{task} cannot use schedule.{key} with method={method}. {advice}.")
-        if key in ("every", "share") and schedule.get("rate") is not None:
-            raise InputError(f"schedule.{key} has no effect beside a rate. Remove it, or use schedule=rounds.")
+    if schedule.get("rate") is not None and (idle := schedule.keys() & {"every", "share"}):
+        raise InputError(f"schedule.{min(idle)} has no effect beside a rate. Remove it, or use schedule=rounds.")
 
 
 def _nodes(node: Any) -> Iterator[Any]:
