@@ -63,7 +63,7 @@ class Command:
             if getattr(task, "position", trainer.global_step) >= position and checkpointer.path.name.startswith(
                 "checkpoint"
             ):
-                checkpointer.signal = signal.SIGINT
+                checkpointer.signals.heard = [signal.SIGINT]
             after_batch(checkpointer, trainer, task, *rest)
 
         with mock.patch.object(kind, "on_train_batch_end", stop), pytest.raises(SystemExit) as stopped:

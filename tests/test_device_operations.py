@@ -19,7 +19,7 @@ from regrow.callbacks import BCAP, GenerateAndTest, WeightPruner
 from regrow.data.classification import Iris
 from regrow.models import export
 from regrow.ops import use_kernels
-from regrow.tasks import Classifier, PermutedMnist
+from regrow.tasks import Classifier, PermutedMnist, SlowRegression
 
 NOT_DETERMINISTIC = {"put", "put_", "histc", "median.dim", "nanmedian.dim"}
 """They raise on CUDA under `torch.use_deterministic_algorithms`."""
@@ -43,11 +43,12 @@ def runs_on(device, name):
 class Operations(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.names = set()
+        self.names, self.launches = set(), 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         if operation.namespace == "aten":
             self.names.add(operation.__name__.removesuffix(".default"))
+            self.launches += not operation.is_view
         return operation(*args, **(kwargs or {}))
 
 
@@ -82,6 +83,18 @@ def test_the_tasks_on_data(data_dir):
     assert not faults(lambda: fit(permuted, GenerateAndTest(criteria.Contribution(), rate=0.01, maturity=9)))
     classifier = Classifier([0], Iris(), torch.optim.Adam, 0.01, epochs=1, dropout=0.1, drop_connect=0.1)
     assert not faults(lambda: fit(classifier, BCAP()))
+
+
+def test_the_plasticity_tasks_take_few_launches_a_step(data_dir):
+    """A step at a time, they would take 30 and 60."""
+    regression, permuted = (
+        SlowRegression([0, 1], 2000),
+        PermutedMnist([0], 800, data_dir=data_dir, hidden=[20] * 3, lr=1e-3),
+    )
+    for task, most in (regression, 6), (permuted, 15):
+        with use_kernels(False), Operations() as operations:
+            fit(task)
+        assert operations.launches / task.steps < most
 
 
 @pytest.mark.parametrize("name", METHODS)

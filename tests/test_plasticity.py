@@ -7,7 +7,7 @@ from reference.continual import ContinualBackprop
 from regrow.callbacks import GenerateAndTest
 from regrow.criteria import Adaptable, Contribution, Gradient, Signed
 from regrow.data.drifting import FlippingBits, PermutedImages
-from regrow.ops import random
+from regrow.ops import random, use_kernels
 from regrow.ops.online import Perceptron
 from regrow.tasks import SlowRegression
 
@@ -28,10 +28,27 @@ def test_a_window_of_sgd_equals_autograd_step_by_step(path, activation, sizes, l
         for n, sums in enumerate(reference.step(x[1, t], y[1, t])):
             np.testing.assert_allclose(record.sums[n][1, t], sums.detach(), atol=1e-4)
             np.testing.assert_allclose(record.slopes[n][1, t], sums.grad, atol=1e-4)
-            np.testing.assert_allclose(record.incoming[n][1, t], sizes_in[n], 1e-4)
+            np.testing.assert_allclose(record.incoming(n)[1, t], sizes_in[n], 1e-4)
     for ours, theirs in zip(network.layers(flat), reference.layers, strict=True):
         for a, b in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(a[1], b.detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("lr", [0.01, 0.1, 0.3, 1, 30])
+@pytest.mark.parametrize("sizes", [(20, 5, 1), (12, 16, 16, 16, 4)])
+def test_the_torch_path_diverges_exactly_where_the_kernel_does(sizes, lr):
+    """Its guesses at a block's late steps can be wild where the steps themselves are not."""
+    network, outputs = Perceptron(sizes, "relu"), []
+    for kernels in True, False:
+        torch.manual_seed(0)
+        flat = torch.zeros(6, network.size)
+        for weights, _ in network.layers(flat):
+            weights.normal_(0, 0.3)
+        x, y = torch.rand(6, 200, sizes[0]), torch.randint(4, (6, 200)).float()
+        with use_kernels(kernels):
+            outputs.append(network.descend(flat, x, y, lr, 0).sums[-1])
+    torch.testing.assert_close(outputs[1][:, :4], outputs[0][:, :4], rtol=1e-2, atol=1e-2)
+    assert torch.equal(*((own.abs() < 1e6).all(dim=2).all(dim=1) for own in outputs))
 
 
 @pytest.mark.parametrize("kind", [Contribution, Adaptable])

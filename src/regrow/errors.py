@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Real
+from pathlib import Path
 from typing import TypeVar
 
 Option = TypeVar("Option")
@@ -12,15 +13,26 @@ class InputError(ValueError):
     """A setting or a file is unusable. The message names the cause and the fix."""
 
 
+class Damaged(InputError):
+    """A stored file is not as it was written."""
+
+    def __init__(self, path: Path, advice: str, state: str = "damaged") -> None:
+        super().__init__(path, advice, state)
+        self.path, self.advice, self.state = path, advice, state
+
+    def __str__(self) -> str:
+        return f"{self.path} is {self.state}. {self.advice}"
+
+
 class SettingWarning(UserWarning):
     """A run goes on, but does less than a setting asks for. The message names the cause and the fix."""
 
 
 class Stopped(SystemExit):
-    """A signal ended the job. The exit status is the shell's usual one."""
+    """A signal ended the job. The exit status is by default the shell's usual one."""
 
-    def __init__(self, signal: int) -> None:
-        super().__init__(128 + signal)
+    def __init__(self, signal: int, status: int | str | None = None) -> None:
+        super().__init__(status or 128 + signal)
 
 
 def whole(name: str, value: object, least: int = 1) -> int:

@@ -16,6 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from regrow import machine
 from regrow.errors import InputError, SettingWarning, Stopped
 from regrow.jobs.config import results_folder
 from regrow.jobs.experiments import quoted
@@ -88,6 +89,7 @@ def command() -> Iterator[None]:
     def stop(number: int, frame: object) -> None:
         raise Stopped(number)
 
+    machine.share_cores()
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, stop)
     try:

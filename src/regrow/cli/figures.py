@@ -7,9 +7,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import joblib
 from omegaconf import OmegaConf
 
+from regrow import machine
 from regrow.cli.arguments import command, settings
 from regrow.cli.run import launch
 from regrow.errors import InputError, Stopped, flag, one_of
@@ -70,7 +70,7 @@ class _Figures:
 
     def _announce(self, names: list[str]) -> None:
         left = [name for name in names if not self._manifest(name).exists()]
-        minutes = sum(self.scales[name]["core_minutes"] for name in left) / joblib.cpu_count()
+        minutes = sum(self.scales[name]["core_minutes"] for name in left) / machine.cores()
         estimate = (
             f"about {minutes:.0f} minutes here from scratch, at the papers' seed counts"
             if self.scale == "full"

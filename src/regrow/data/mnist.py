@@ -1,6 +1,8 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf), in torchvision's layout."""
 
 import math
+import warnings
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +11,15 @@ import torch
 from torch import Tensor
 
 from regrow.data.files import data_folder, fingerprint, provide
-from regrow.errors import InputError, one_of
+from regrow.errors import InputError, SettingWarning, one_of
 from regrow.ops.mlp import Examples
 
 _FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
+_CHECKSUMS = {
+    "MNIST": (0xE9F4D8B3, 0xE0CB4AD2, 0x91373BDF, 0x4AB9EFF9),
+    "FashionMNIST": (0xB4F29F28, 0x741A4657, 0x678FE0B1, 0x80142C1F),
+}
+"""The published files' CRC-32."""
 
 
 class Digits(NamedTuple):
@@ -30,22 +37,26 @@ def load_digits(data_dir: str | None, dataset: str = "MNIST") -> Digits:
 
         return Path(getattr(torchvision.datasets, dataset)(scratch, download=True).raw_folder)
 
-    paths = provide(
-        data_folder(data_dir) / one_of("dataset", dataset, ("MNIST", "FashionMNIST")) / "raw", _FILES, download
-    )
-    digits = Digits(*(_read_idx(path, (28, 28) if "images" in path.name else ()) for path in paths))
+    paths = provide(data_folder(data_dir) / one_of("dataset", dataset, _CHECKSUMS) / "raw", _FILES, download)
+    digits = Digits(*map(_read_idx, paths, _CHECKSUMS[dataset]))
     for images, labels, path in zip(digits[::2], digits[1::2], paths[1::2], strict=True):
         if len(images) != len(labels) or labels.max() > 9:
             raise InputError(f"{path} does not hold one digit for each image. Delete it to download it again.")
     return digits
 
 
-def _read_idx(path: Path, item_shape: tuple[int, ...]) -> Tensor:
+def _read_idx(path: Path, checksum: int) -> Tensor:
+    """A file of the published size may have been edited on purpose, but not into a kilobyte of zeros."""
+    item_shape = (28, 28) if "images" in path.name else ()
     raw, header_size = np.fromfile(path, np.uint8), 8 + 4 * len(item_shape)
     count, spare = divmod(len(raw) - header_size, math.prod(item_shape))
     header = [0x801 + len(item_shape), count, *item_shape]
-    if count < 1 or spare or raw[:header_size].view(">u4").tolist() != header:
+    edited = count == (60_000 if "train" in path.name else 10_000) and zlib.crc32(raw.data) != checksum
+    if count < 1 or spare or raw[:header_size].view(">u4").tolist() != header or (edited and bytes(1024) in bytes(raw)):
         raise InputError(f"{path} is truncated or damaged. Delete it to download it again, or set data_dir.")
+    if edited:
+        message = f"{path} is not the published file, so its jobs are kept apart. If it is damaged, delete it."
+        warnings.warn(message, SettingWarning, stacklevel=1)
     return torch.from_numpy(raw[header_size:]).view(count, *item_shape)
 
 

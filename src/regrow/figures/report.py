@@ -1,13 +1,17 @@
 """Draws the figures, judges their claims, and writes the report."""
 
 import base64
+import io
 import json
 from collections.abc import Mapping
-from importlib.resources import files
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
+from PIL import Image
 
+from regrow import files
 from regrow.figures import brantley2016, plasticity, refit, shah2023, signed, style
 from regrow.figures.curves import annotated
 from regrow.results import Sweep
@@ -22,7 +26,7 @@ def section(name: str, sweep: Sweep, folder: Path, command: str, reduced: bool) 
     style.save(specification.draw(arms, title), folder / name)
     findings = [{"claim": c.text, "published": c.published, **c.judge(arms)._asdict()} for c in specification.claims]
     record = {"title": title, "reduced": reduced, "command": command, "method": _method(sweep), "findings": findings}
-    (folder / f"{name}.json").write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    files.write(folder / f"{name}.json", json.dumps(record, indent=1, ensure_ascii=False) + "\n")
 
 
 def write(folder: Path, failures: Mapping[str, str]) -> Path:
@@ -31,17 +35,24 @@ def write(folder: Path, failures: Mapping[str, str]) -> Path:
     `report.html` stands alone. `claims.md` has the same tables, and links to the pictures beside it.
     """
     sections = [
-        json.loads((folder / f"{name}.json").read_bytes())
-        | {"name": name, "picture": base64.b64encode((folder / f"{name}.png").read_bytes()).decode()}
+        _stored_section(folder, name)
         for name in FIGURES
         if name not in failures and all((folder / f"{name}.{kind}").is_file() for kind in ("json", "png"))
     ]
     values = {"sections": sections, "failures": failures, "reduced": any(each["reduced"] for each in sections)}
     for name in "report.html", "claims.md":
-        source = (files("regrow.figures") / f"{name}.jinja").read_text(encoding="utf-8")
+        source = (resources.files("regrow.figures") / f"{name}.jinja").read_text(encoding="utf-8")
         template = jinja2.Template(source, autoescape=name.endswith("html"), trim_blocks=True)
-        (folder / name).write_text(template.render(values), encoding="utf-8")
+        files.write(folder / name, template.render(values))
     return folder / "report.html"
+
+
+def _stored_section(folder: Path, name: str) -> dict[str, Any]:
+    advice = f"Draw it again with figures=[{name}], or delete it."
+    with files.reading(folder / f"{name}.png", advice) as file:
+        Image.open(io.BytesIO(picture := file.read())).verify()
+    with files.reading(folder / f"{name}.json", advice) as file:
+        return json.load(file) | {"name": name, "picture": base64.b64encode(picture).decode()}
 
 
 def _method(sweep: Sweep) -> str:

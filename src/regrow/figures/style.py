@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
+from regrow.files import replacing
+
 # Paul Tol's muted and Okabe and Ito's palettes, both made for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 GREY, BLACK, INDIGO, WINE, OLIVE = "#888888", "#000000", "#332288", "#882255", "#999933"
@@ -90,5 +92,6 @@ def legend(figure: Figure) -> None:
 def save(figure: Figure, stem: Path, formats: Iterable[str] = ("png", "pdf")) -> Path:
     stem.parent.mkdir(parents=True, exist_ok=True)
     for suffix in formats:
-        figure.savefig(f"{stem}.{suffix}", dpi=100)
+        with replacing(Path(f"{stem}.{suffix}")) as path:
+            figure.savefig(path, format=suffix, dpi=100)
     return Path(f"{stem}.png")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from regrow import files
 from regrow.figures import style
 from regrow.figures.curves import curves
 from regrow.figures.sensitivity import sensitivity
@@ -24,7 +25,7 @@ def summarise(
         print(f"\n{comparison.text()}")
         stem = writable(Path(folder)) / slug(task)
         for suffix, text in ("csv", comparison.csv()), ("tex", comparison.latex()):
-            Path(f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+            files.write(Path(f"{stem}.{suffix}"), text)
         print(f"Table: {stem}.csv and .tex\nPlot: {style.save(_against_steps(comparison), stem, formats)}")
         if comparison.x:
             print(f"Plot: {style.save(sensitivity(comparison), Path(f'{stem}-{slug(comparison.x)}'), formats)}")

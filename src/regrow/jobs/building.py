@@ -12,7 +12,8 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from regrow.errors import InputError
-from regrow.jobs.config import Config, without
+from regrow.jobs.config import Config
+from regrow.results.settings import without
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

@@ -58,12 +58,6 @@ def results_folder(results_dir: object) -> Path:
     return Path(str(results_dir)).expanduser().absolute()
 
 
-def without(node: Any, keys: tuple[str, ...]) -> Any:
-    if isinstance(node, dict):
-        return {key: without(value, keys) for key, value in node.items() if key not in keys}
-    return node
-
-
 def _named(composed: DictConfig, choices: Mapping[str, Any]) -> DictConfig:
     named = copy.deepcopy(composed)
     with open_dict(named):

@@ -1,8 +1,6 @@
 """Saves the fit of anyone's module between two epochs, from where it goes on exactly as if it had not stopped."""
 
-import math
 import sys
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,13 +8,11 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from lightning.pytorch.loops import _FitLoop
 
-from regrow.errors import SettingWarning, Stopped
-from regrow.jobs.fitting import Checkpointer
+from regrow.errors import SettingWarning
+from regrow.files import replacing
+from regrow.jobs.fitting import Checkpointer, JobTrainer
 from regrow.jobs.loose import LooseState
 from regrow.jobs.recording import Recorder, replay
-
-_GRACE_SECONDS = 10
-"""How long a signal waits for the epoch to end."""
 
 _ONLY_COUNTING = ("lightning.pytorch.trainer", "lightning.pytorch.loops", "regrow.callbacks.trainer", "regrow.jobs")
 
@@ -29,18 +25,13 @@ def _watched(name: str) -> property:
     return property(read)
 
 
-class EpochTrainer(Trainer):
+class EpochTrainer(JobTrainer):
     """Notes whether anything has asked how long the run is, as a cosine schedule does. A longer run then differs."""
 
     length_was_read = False
     max_epochs = _watched("max_epochs")
     max_steps = _watched("max_steps")
     estimated_stepping_batches = _watched("estimated_stepping_batches")
-
-    @property
-    def received_sigterm(self) -> bool:
-        """The `EpochCheckpointer` decides when to stop."""
-        return False
 
 
 class EpochCheckpointer(Checkpointer):
@@ -55,16 +46,13 @@ class EpochCheckpointer(Checkpointer):
         self.can_go_on = False
         """Whether a longer fresh run would pass through the state in `pending`."""
         self._resumed: dict[str, Any] | None = None
-        self._deadline, self._saving = math.inf, False
+        self._saving = False
 
     def install(self, trainer: EpochTrainer) -> None:
         self.trainer, trainer.fit_loop = trainer, _Epochs(trainer.fit_loop, self)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if self.signal:
-            self._deadline = min(self._deadline, time.monotonic() + _GRACE_SECONDS)
-            if time.monotonic() >= self._deadline:
-                raise Stopped(self.signal)
+        self.act_if_overdue()
 
     on_validation_batch_end = on_test_batch_end = on_train_batch_end  # type: ignore[assignment]
 
@@ -89,15 +77,14 @@ class EpochCheckpointer(Checkpointer):
     def after_epoch(self, last: bool, whole: bool) -> None:
         self._saving = True  # A user's ModelCheckpoint needs none of our additions.
         if last:
-            self.trainer.save_checkpoint(self.pending, weights_only=False)
+            with replacing(self.pending) as partial:
+                self.trainer.save_checkpoint(partial, weights_only=False)
             keeps_best = len(self.trainer.checkpoint_callbacks) > 1  # Its files would stay with the shorter run.
             foreseen = whole and not (self.trainer.should_stop or self.trainer.length_was_read or keeps_best)
             self.can_go_on = foreseen and self._loose.is_complete()
         else:
             self._save_if_due(self.trainer)
         self._saving = False
-        if self.signal and not last:
-            raise Stopped(self.signal)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if self._saving:

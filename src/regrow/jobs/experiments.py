@@ -16,6 +16,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 
 from regrow.errors import InputError
+from regrow.files import reading
 
 _INCIDENTAL = (
     "threads",
@@ -85,7 +86,10 @@ def _substitute(token: str, selected: Path | None) -> list[str]:
         return [token]
     search, _, arm = token[1:].partition(".")
     path = (selected or files("regrow.conf") / "selected") / f"{search}.yaml"
-    choices: Any = OmegaConf.create(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    choices: Any = {}
+    if path.is_file():
+        with reading(Path(str(path)), f"Run `regrow -m experiment={search}` again.") as file:
+            choices = OmegaConf.create(file.read().decode("utf-8-sig"))
     if arm not in choices:
         raise InputError(f"{path} has no selection for {arm}. Run `regrow -m experiment={search}`.")
     return str(choices[arm]).split()

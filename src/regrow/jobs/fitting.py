@@ -1,9 +1,7 @@
 """Runs a task to its end, through any number of interruptions."""
 
 import logging
-import pickle
-import signal
-import threading
+import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,17 +13,26 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from regrow.errors import InputError, Stopped
+from regrow.errors import InputError
+from regrow.files import replacing
+from regrow.jobs import archives
 from regrow.jobs.building import build
 from regrow.jobs.config import Config
+from regrow.jobs.devices import placed
 from regrow.jobs.progress import Progress
-from regrow.results.folders import replacing
+from regrow.jobs.signals import Signals
 from regrow.tasks.base import StreamTask, Task
 from regrow.tasks.memory import IN_PARTS
 
-Kind = TypeVar("Kind", bound=Trainer)
+Kind = TypeVar("Kind", bound="JobTrainer")
+
+_GRACE_SECONDS = 10
+"""How long a signal waits for a point at which the job can be saved."""
+
+_OUT_OF_MEMORY = ("MPS backend out of memory", "Invalid buffer size", "can't allocate memory")
+"""Only CUDA has an exception of its own for it."""
 
 _EXPECTED_WARNINGS = (
     "`LightningModule.configure_optimizers` returned `None`",
@@ -38,12 +45,19 @@ _EXPECTED_WARNINGS = (
 )
 
 
+class JobTrainer(Trainer):
+    @property
+    def received_sigterm(self) -> bool:
+        """The `Checkpointer` decides when to stop. Lightning would at once, and exit with the status of success."""
+        return False
+
+
 class Checkpointer(Checkpoint):
     """Saves every `seconds`, on a signal and at the end, at points from which a resumed run is exact."""
 
     def __init__(self, path: Path, seconds: float) -> None:
         self.path, self.seconds = path, seconds
-        self.signal: int | None = None
+        self.signals, self._deadline = Signals(), math.inf
         self._earlier, self._began, self._saved = torch.zeros(2, dtype=torch.float64), _clocks(), time.monotonic()
 
     @property
@@ -57,8 +71,7 @@ class Checkpointer(Checkpoint):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if isinstance(pl_module, StreamTask):
             self._save_if_due(trainer)
-        if self.signal:
-            raise Stopped(self.signal)
+        self.act_if_overdue()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save_if_due(trainer, pl_module.position == pl_module.steps)
@@ -69,11 +82,17 @@ class Checkpointer(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._earlier = state_dict["elapsed"]
 
+    def act_if_overdue(self) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + _GRACE_SECONDS) if self.signals.heard else math.inf
+        if time.monotonic() >= self._deadline:
+            self.signals.act()
+
     def _save_if_due(self, trainer: Trainer, ended: bool = False) -> None:
-        if ended or self.signal or time.monotonic() - self._saved >= self.seconds:
+        if ended or self.signals.heard or time.monotonic() - self._saved >= self.seconds:
             with replacing(self.path) as partial:
                 trainer.save_checkpoint(partial, weights_only=False)
             self._saved = time.monotonic()
+            self.signals.act()
 
 
 def _clocks() -> torch.Tensor:
@@ -93,7 +112,7 @@ def make_trainer(
     }
     try:
         with _quiet():
-            return kind(callbacks=[*callbacks, *shown], logger=logger, **ours | settings)
+            return kind(callbacks=[*callbacks, *shown], logger=logger, **ours | placed(settings))
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"trainer: {error}") from error
 
@@ -108,8 +127,7 @@ def trainer_arguments(config: Config) -> dict[str, Any]:
 
 def fit(trainer: Trainer, task: Task, checkpointer: Checkpointer) -> None:
     """Resumes from the checkpoint, if there is one. Returns only if the task has reached its end."""
-    if resume := checkpointer.path.exists():
-        read(checkpointer.path)
+    resume = archives.usable(checkpointer.path)
     with guarded(checkpointer):
         trainer.fit(task, ckpt_path=checkpointer.path if resume else None, weights_only=True)
     if task.position < task.steps:
@@ -119,27 +137,18 @@ def fit(trainer: Trainer, task: Task, checkpointer: Checkpointer) -> None:
         )
 
 
-def read(path: Path, weights_only: bool = True) -> dict[str, Any]:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-        raise InputError(f"{path} is damaged. Delete it to start the job again.") from error
-
-
 @contextmanager
 def guarded(checkpointer: Checkpointer) -> Iterator[None]:
     """Whatever cuts a Trainer short in here raises, and never passes for success."""
     try:
-        with _quiet(), _deferred_signals(checkpointer):
+        with _quiet(), checkpointer.signals.deferred():
             yield
-    except SIGTERMException as error:  # Its exit status would be 0.
-        raise Stopped(signal.SIGTERM) from error
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY)):
+            raise
         raise InputError(
-            f"The device's memory is too small for this job. Lower runs, or narrow it. {IN_PARTS}"
+            f"The device's memory is too small for this job. Lower runs or the batch size, or narrow it. {IN_PARTS}"
         ) from error
-    if checkpointer.signal:
-        raise Stopped(checkpointer.signal)
 
 
 @contextmanager
@@ -148,21 +157,3 @@ def _quiet() -> Iterator[None]:
         for message in _EXPECTED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         yield
-
-
-@contextmanager
-def _deferred_signals(checkpointer: Checkpointer) -> Iterator[None]:
-    """The first signal stops the run at the next batch, where it can be saved. A second one stops it at once."""
-
-    def note(number: int, frame: object) -> None:
-        if checkpointer.signal:
-            raise Stopped(number)
-        checkpointer.signal = number
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -18,12 +18,12 @@ from lightning import LightningModule
 from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Criterion, Signed
 from regrow.jobs.building import locate, targets_in
-from regrow.jobs.config import Config, is_custom, without
+from regrow.jobs.config import Config, is_custom
 from regrow.jobs.sources import sources_of
 from regrow.jobs.usage import METHOD_GROUPS
 from regrow.merging import Merger
 from regrow.results.folders import digest, slug
-from regrow.results.settings import PATHS, flatten
+from regrow.results.settings import PATHS, flatten, job_digest
 from regrow.tasks import MnistPrune, PermutedMnist, SlowRegression
 
 
@@ -72,10 +72,8 @@ CORRECTIONS = (
 
 
 def folder_name(config: Config, methods: dict[str, Any], data: str) -> str:
-    decisive = {key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")}
-    decisive = without(decisive, (*PATHS, "enable_progress_bar"))
     names = [config[group].get("_name_", "custom") for group in ("task", "pruner", "estimator")]
-    return f"{slug('-'.join(name for name in names if name != 'none'))}-{digest([decisive, methods, data])}"
+    return f"{slug('-'.join(name for name in names if name != 'none'))}-{job_digest(config, methods, data)}"
 
 
 def method_versions(config: Config) -> dict[str, Any]:

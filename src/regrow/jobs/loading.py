@@ -5,9 +5,10 @@ from pathlib import Path
 from torch import nn
 
 from regrow.errors import InputError
+from regrow.files import verify_archive
+from regrow.jobs.archives import ADVICE, read
 from regrow.jobs.building import build, locate
 from regrow.jobs.config import is_custom
-from regrow.jobs.fitting import read
 from regrow.jobs.parts import Part, stored_parts
 from regrow.models import load
 from regrow.results.store import Result
@@ -33,6 +34,7 @@ def load_network(job: Result | Path | str, seed: int | None = None, model: nn.Mo
     job = job if isinstance(job, Result) else Result(Path(job).expanduser())
     if not job.finished:
         raise InputError(f"{job.folder} is not the folder of a finished job. Run the job to its end.")
+    job.verify()
     if (seed := job.seeds[0] if seed is None else seed) not in job.seeds:
         raise InputError(f"{job.folder} has the seeds {job.seeds[0]} to {job.seeds[-1]}, and not {seed}.")
     task = job.config["task"]
@@ -40,11 +42,12 @@ def load_network(job: Result | Path | str, seed: int | None = None, model: nn.Mo
         if model is None:
             model = build("task.module", task["module"])
             model.configure_model()
-        return load(Part.of(range(seed, seed + 1), job, job.seeds).network, model)
+        verify_archive(path := Part.of(range(seed, seed + 1), job, job.seeds).network, ADVICE)
+        return load(path, model)
     part = next((part for part in stored_parts(job, job.seeds) if seed in part.seeds), None)
     checkpoint = read(part.checkpoint) if part else None
     if not (part and checkpoint) or checkpoint["state_dict"]["_extra_state"]["position"] != job.metrics.step.max():
-        raise InputError(f"{job.folder} has no final checkpoint. Delete its metrics.parquet, and run the job again.")
+        raise InputError(f"{job.folder} has no final checkpoint. {ADVICE}")
     if model is not None:
         raise InputError("Only a job of task=custom takes a model. Leave it out.")
     return locate("task", task).plain_network(task, checkpoint, part.seeds.index(seed)).eval()

@@ -11,11 +11,11 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 
 from regrow.errors import InputError, checked
 from regrow.jobs.building import build, locate
-from regrow.jobs.config import Config, without
+from regrow.jobs.config import Config
 from regrow.jobs.privacy import public
 from regrow.jobs.tracking import wandb_run, wandb_settings
 from regrow.jobs.usage import loggers_in
-from regrow.results.settings import PATHS
+from regrow.results.settings import PATHS, without
 
 
 class Run(NamedTuple):

@@ -1,7 +1,7 @@
 """Fits anyone's LightningModule, a seed at a time."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +14,12 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from regrow.errors import InputError
+from regrow.files import back_up
+from regrow.jobs import archives
 from regrow.jobs.building import build
 from regrow.jobs.config import Config
 from regrow.jobs.epochs import EpochCheckpointer, EpochTrainer
-from regrow.jobs.fitting import guarded, make_trainer, read, trainer_arguments
+from regrow.jobs.fitting import guarded, make_trainer, trainer_arguments
 from regrow.jobs.identity import custom_fingerprint
 from regrow.jobs.loggers import Run, logging_to, make_loggers
 from regrow.jobs.pacing import pacing
@@ -25,7 +27,6 @@ from regrow.jobs.parts import Part
 from regrow.jobs.progress import ModuleProgress
 from regrow.jobs.recording import Recorder, frame_of, replay
 from regrow.jobs.runner import Rows, Runner
-from regrow.results.folders import replacing
 from regrow.results.store import FORMAT, Result
 from regrow.tasks.base import require_one_device
 
@@ -65,25 +66,27 @@ class ModuleRunner(Runner):
         if limits == [other.config["trainer"].get(key) for key in ("max_epochs", "max_steps")]:
             self._inherited.add(ours.network)
             return {theirs.network: ours.network, theirs.checkpoint: ours.checkpoint}
-        reached = read(theirs.network, weights_only=False)["goes_on_from"]
+        reached = archives.read(theirs.network, weights_only=False)["goes_on_from"]
         longer = reached and all(limit in (None, -1) or limit > at for limit, at in zip(limits, reached, strict=True))
         return {theirs.checkpoint: ours.checkpoint} if longer else {}
 
-    def run(self, parts: Sequence[Part], run: Run) -> Rows:
+    def run(self, parts: Sequence[Part], run: Run, store: Callable[[Rows], None]) -> None:
         frames, seconds = [], torch.zeros(2, dtype=torch.float64)
         for part in parts:
             own = run._replace(seed=part.seeds[0])
+            if part.network.exists() and not archives.usable(part.network):
+                back_up(part.checkpoint)  # It has no epoch left, and so cannot be resumed.
             if not part.network.exists():
                 with logging_to(self.config, own) as loggers:
                     self._fit(part, loggers)
-            stored = read(part.network, weights_only=False)
+            stored = archives.read(part.network, weights_only=False)
             if part.network in self._inherited:
                 with logging_to(self.config, own) as loggers:
                     replay(stored["logged"], loggers)
             frames.append(frame_of(part.seeds[0], stored["logged"]))
             seconds += stored["seconds"]
         metrics = pd.concat(frames, ignore_index=True)
-        return Rows(metrics[[*metrics.columns.drop("diverged"), "diverged"]], {}, seconds)
+        store(Rows(metrics[[*metrics.columns.drop("diverged"), "diverged"]], {}, seconds))
 
     def _fit(self, part: Part, loggers: Sequence[Logger]) -> None:
         seed, folder = part.seeds[0], part.checkpoint.parent / f"seed_{part.seeds[0]}"
@@ -96,8 +99,7 @@ class ModuleRunner(Runner):
             [*pacing(self.config, callbacks), *callbacks, checkpointer], all_loggers, folder, f"seed {seed}"
         )
         checkpointer.install(trainer)
-        if resume := part.checkpoint.exists():
-            read(part.checkpoint, weights_only=False)
+        resume = archives.usable(part.checkpoint)
         with _seeded(seed), guarded(checkpointer):
             _set_rng_states(generators)
             trainer.fit(module, datamodule=data, ckpt_path=part.checkpoint if resume else None, weights_only=False)
@@ -110,8 +112,7 @@ class ModuleRunner(Runner):
                     "validation step or with on_epoch=True, or lower trainer.log_every_n_steps."
                 )
             record = {"logged": recorder.logged, "seconds": checkpointer.elapsed, "goes_on_from": reached}
-            with replacing(part.network) as path:
-                torch.save({"format": FORMAT, "state_dict": module.state_dict()} | record, path)
+            archives.save(part.network, {"format": FORMAT, "state_dict": module.state_dict()} | record)
             checkpointer.pending.replace(part.checkpoint)
 
     def _build(self, seed: int) -> _Built:

@@ -1,7 +1,6 @@
 """The cache of trained networks: a folder for each recipe, and in it a file for each seed."""
 
 import json
-import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,12 +9,13 @@ from filelock import FileLock
 from lightning import Trainer
 from torch import Tensor
 
-from regrow.errors import InputError
+from regrow import files
+from regrow.jobs import archives
 from regrow.jobs.config import results_folder
-from regrow.jobs.fitting import Checkpointer, fit, make_trainer
+from regrow.jobs.fitting import Checkpointer, JobTrainer, fit, make_trainer
 from regrow.jobs.progress import Progress
 from regrow.ops.backend import path_name
-from regrow.results.folders import digest, replacing, writable
+from regrow.results.folders import digest, writable
 from regrow.results.store import FORMAT
 from regrow.tasks import MnistTrain
 
@@ -27,23 +27,22 @@ class NetworkCache:
     def store(self, task: MnistTrain) -> None:
         folder = self._folder(task, task.device)
         with FileLock(folder / ".lock", is_singleton=True):
-            with replacing(folder / "recipe.json") as path:
-                path.write_text(json.dumps(task.recipe, indent=2) + "\n")
+            files.write(folder / "recipe.json", json.dumps(task.recipe, indent=2) + "\n")
             for seed, weights in zip(task.seeds, task.weights.cpu(), strict=True):
-                with replacing(folder / f"seed-{seed}.pt") as path:
-                    torch.save({"format": FORMAT, "sizes": task.sizes, "weights": weights.clone()}, path)
+                network = {"format": FORMAT, "sizes": task.sizes, "weights": weights.clone()}
+                archives.save(folder / f"seed-{seed}.pt", network)
 
     def fetch(self, training: Callable[[Sequence[int]], MnistTrain], seeds: Sequence[int], like: Trainer) -> Tensor:
-        """[S, W] weights. Missing networks are trained on the device of `like`, while other jobs wait for them."""
+        """[S, W] weights. Missing or damaged networks are trained on the device of `like`, while other jobs wait for them."""
         device = like.strategy.root_device
         folder = self._folder(training(seeds[:1]), device)
         with FileLock(folder / ".lock", is_singleton=True):
-            if missing := [seed for seed in seeds if not (folder / f"seed-{seed}.pt").exists()]:
+            if missing := [seed for seed in seeds if not archives.usable(folder / f"seed-{seed}.pt")]:
                 task, checkpointer = training(missing), Checkpointer(folder / f"training-{digest(missing)}.ckpt", 30)
                 trainer = make_trainer(
                     [checkpointer],
                     Progress(f"training {len(missing)} networks"),
-                    Trainer,
+                    JobTrainer,
                     **task.trainer_settings(),
                     accelerator=like.accelerator,
                     devices=1 if device.index is None else [device.index],
@@ -52,15 +51,8 @@ class NetworkCache:
                 task.networks = self
                 fit(trainer, task, checkpointer)
                 checkpointer.path.unlink()
-        return torch.stack([_load(folder / f"seed-{seed}.pt") for seed in seeds])
+            return torch.stack([archives.read(folder / f"seed-{seed}.pt")["weights"] for seed in seeds])
 
     def _folder(self, task: MnistTrain, device: torch.device) -> Path:
         # A job's bits must not depend on who filled the cache.
         return writable(self.root / digest([task.recipe, path_name(device)]))
-
-
-def _load(path: Path) -> Tensor:
-    try:
-        return torch.load(path, weights_only=True)["weights"]
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
-        raise InputError(f"{path} is damaged. Delete it to train that network again.") from error

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -13,7 +12,6 @@ from typing import Any, NamedTuple
 from regrow.errors import InputError
 from regrow.jobs.config import Config
 from regrow.jobs.identity import folder_name
-from regrow.results.folders import replacing
 from regrow.results.settings import ABSENT, select
 from regrow.results.store import Result
 
@@ -50,12 +48,6 @@ def divide(job: Result, seeds: range, together: bool) -> list[Part]:
     return sorted(parts, key=lambda part: part.seeds.start)
 
 
-def take_over(source: Path, destination: Path) -> None:
-    """A copy, so that either job's folder can be deleted."""
-    with replacing(destination) as partial:
-        shutil.copyfile(source, partial)
-
-
 def relatives(job: Result, config: Config, provenance: Config, length_keys: Sequence[str]) -> list[Result]:
     """The finished jobs that differ from this one only in their seeds and their length, the longest first.
 
@@ -63,7 +55,7 @@ def relatives(job: Result, config: Config, provenance: Config, length_keys: Sequ
     """
     keys, names, found = ("seed", "runs", *length_keys), dict[str, str](), []
     for folder in sorted(job.folder.parent.glob(f"{job.folder.name.rpartition('-')[0]}-*")):
-        with contextlib.suppress(InputError):  # A damaged neighbour is no reason to stop.
+        with contextlib.suppress(InputError, OSError):  # A damaged neighbour is no reason to stop.
             if not (other := Result(folder)).finished:
                 continue
             values = {key: value for key in keys if (value := select(_stored_config(folder), key)) is not ABSENT}

@@ -1,7 +1,7 @@
 """What a job needs of the code that fits its task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +47,8 @@ class Runner(ABC):
         """The files of a relative's part, each with its place here, if going on from them equals a fresh run."""
 
     @abstractmethod
-    def run(self, parts: Sequence[Part], run: Run) -> Rows: ...
+    def run(self, parts: Sequence[Part], run: Run, store: Callable[[Rows], None]) -> None:
+        """What is computed is stored before the loggers are closed, which can fail or wait for a server."""
 
     def callbacks(self) -> list[Callback]:
         nodes = self.config["callbacks"].items()

@@ -1,5 +1,6 @@
 """Runs a job from its stored config, in which references have become copies."""
 
+import json
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -9,6 +10,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from regrow.errors import InputError
+from regrow.files import reading
 from regrow.jobs.config import NAMED_GROUPS
 from regrow.results import settings
 
@@ -20,15 +22,20 @@ def register(path: Path, overrides: Sequence[str]) -> str | None:
 
     An override of `pruner.decay` then reaches the Callback, as it does in a config that is composed.
     """
-    config: Any = OmegaConf.to_container(OmegaConf.load(path)) if path.is_file() else None
+    if not path.is_file():
+        return None
+    with reading(path, "It is not valid YAML.") as file:
+        config: Any = OmegaConf.to_container(OmegaConf.create(file.read().decode("utf-8-sig")))
     if not isinstance(config, dict) or "defaults" in config or not {"task", "callbacks", "score"} <= config.keys():
         return None
     if groups := {text.partition("=")[0].lstrip("+") for text in overrides} & {*NAMED_GROUPS, "method", "schedule"}:
         raise InputError(
             f"A stored config has its {min(groups)} filled in. Override its keys, or leave out the config."
         )
-    provenance = path.with_name("provenance.json")
-    recorded = OmegaConf.load(provenance).get("references", {}) if provenance.is_file() else {}  # type: ignore[arg-type]
+    recorded = {}
+    if (provenance := path.with_name("provenance.json")).is_file():
+        with reading(provenance, "Delete it, and run the job again.") as file:
+            recorded = json.load(file).get("references", {})
     config.pop("task_defaults", None)  # Of 0.1.0, where they are already filled in.
     config["score"] = {"direction": None, "also": []} | config["score"]
     stored = OmegaConf.create(config)

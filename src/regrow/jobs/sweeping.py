@@ -14,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf, read_write
 
+from regrow import files
 from regrow.errors import InputError, SettingWarning
 from regrow.jobs.building import check_keys
 from regrow.jobs.experiments import Planned, expand, quoted
@@ -78,8 +79,8 @@ class _Sweep:
             self.config.hydra.sweep.dir = str(
                 writable(self.folder, "hydra.sweep.dir" if self.invocation.chosen else "results_dir")
             )
-        failed = self.folder / f"failed-{self.name}"
-        outcomes = launch(self.context, self.function, self.config, self.invocation, overrides, failed)
+        scratch = self.folder / f".{self.name}"
+        outcomes = launch(self.context, self.function, self.config, self.invocation, overrides, scratch)
         by_score: dict[str, list[tuple[Planned, Path]]] = {}
         for planned, outcome, job in zip(self.jobs, outcomes, prepared, strict=True):
             if not isinstance(outcome, Failure):
@@ -115,7 +116,7 @@ class _Sweep:
                 best = (label for label, is_best in named.table(**question)[["method", "best"]].values if is_best)
                 selected |= {(arm := named.arms[label].contest): label.removeprefix(arm).strip() for label in best}
         if complete:
-            self.manifest.write_text(json.dumps(manifest, indent=2) + "\n")
+            files.write(self.manifest, json.dumps(manifest, indent=2) + "\n")
             if self.select:
                 self._store(selected)
 
@@ -136,5 +137,5 @@ class _Sweep:
         if lost := {job.arm for job in self.jobs} - selected.keys():
             raise InputError(f"Every setting of {min(lost)} has a seed that diverged. Search over smaller step sizes.")
         path = writable(self.results / "selected") / f"{self.experiment}.yaml"
-        OmegaConf.save(OmegaConf.create(selected), path)
+        files.write(path, OmegaConf.to_yaml(selected))
         print(f"Selected, in {path}:\n{OmegaConf.to_yaml(selected)}")

@@ -1,6 +1,6 @@
 """Fits one of our tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from regrow.callbacks import BCAP
 from regrow.errors import InputError
 from regrow.jobs.building import build, locate, targets_in
 from regrow.jobs.config import Config
-from regrow.jobs.fitting import Checkpointer, fit, make_trainer, trainer_arguments
+from regrow.jobs.fitting import Checkpointer, JobTrainer, fit, make_trainer, trainer_arguments
 from regrow.jobs.loggers import Run, logging_to, make_loggers
 from regrow.jobs.parts import Part
 from regrow.jobs.progress import Progress
@@ -62,15 +62,15 @@ class TaskRunner(Runner):
         goes_on = length < self._first.steps and all_wanted and not foreign and self._first.continues_from(length)
         return {theirs.checkpoint: ours.checkpoint} if same_bits and (length == self._first.steps or goes_on) else {}
 
-    def run(self, parts: Sequence[Part], run: Run) -> Rows:
+    def run(self, parts: Sequence[Part], run: Run, store: Callable[[Rows], None]) -> None:
         with logging_to(self.config, run) as loggers:
             histories, tables, seconds = zip(*(self._fit(part, loggers) for part in parts), strict=True)
             wanted = [seed in self.seeds for part in parts for seed in part.seeds]
             values, first = np.concatenate([each.values() for each in histories], axis=2)[..., wanted], histories[0]
+            rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
+            store(Rows(_frame(first, self.seeds, values), rows, torch.stack(seconds).sum(dim=0)))
             if parts[0].seeds != self.seeds:
                 Tracker(loggers).send(loggers, first.metrics, first.steps, values, first.steps[-1])
-        rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
-        return Rows(_frame(first, self.seeds, values), rows, torch.stack(seconds).sum(dim=0))
 
     def _fit(self, part: Part, loggers: Sequence[Logger]) -> tuple[History, dict[str, list], torch.Tensor]:
         if self._first.seeds != tuple(part.seeds):
@@ -89,7 +89,7 @@ class TaskRunner(Runner):
 
     def _trainer(self, task: Task, callbacks: list[Callback], label: str) -> Trainer:
         settings = task.trainer_settings() | trainer_arguments(self.config)
-        return make_trainer(callbacks, Progress(label), Trainer, **settings)
+        return make_trainer(callbacks, Progress(label), JobTrainer, **settings)
 
 
 def _frame(history: History, seeds: Sequence[int], values: np.ndarray) -> pd.DataFrame:

@@ -1,11 +1,13 @@
 """Loads a model whose layers have shrunk."""
 
+import pickle
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from regrow.errors import InputError
+from regrow.files import verify_archive
 from regrow.models.perceptron import perceptron
 from regrow.models.surgery import resize_like
 
@@ -24,7 +26,10 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
         >>> load("merged.pt", nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2)))[0]
         Linear(in_features=8, out_features=9, bias=True)
     """
-    stored = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
+    with (path := Path(path).expanduser()).open("rb") as file:
+        if file.read(1) != pickle.PROTO:  # Torch's first format is a plain pickle, with no checksum.
+            verify_archive(path, "Restore it, or save the model again.")
+    stored = torch.load(path, map_location="cpu", weights_only=True)
     state = stored.get("state_dict", stored)
     if model is None:
         if "perceptron" not in stored:

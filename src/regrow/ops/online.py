@@ -3,7 +3,7 @@
 One output means squared error; several mean softmax cross-entropy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -11,18 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from regrow.ops.backend import has_kernel
+from regrow.ops import relaxation, traces
+from regrow.ops.backend import at_once, has_kernel
 from regrow.ops.kernels import online
 from regrow.ops.kernels.padding import padded
 from regrow.ops.kernels.simd import LANES
-
-
-class Activation(NamedTuple):
-    code: int
-    function: Callable[[Tensor], Tensor]
-    derivative: Callable[[Tensor], Tensor]
-    """In terms of the function's value."""
-
+from regrow.ops.relaxation import Activation
 
 ACTIVATIONS = {
     "relu": Activation(online.RELU, torch.relu, lambda h: (h > 0).to(h.dtype)),
@@ -32,15 +26,15 @@ ACTIVATIONS = {
 
 
 class Record(NamedTuple):
-    """Each field has [S, N, outputs] for every layer, as each example found it before the update."""
+    """Each field has or gives [S, N, outputs] for every layer, as each example found it before the update."""
 
     sums: tuple[Tensor, ...]
     values: tuple[Tensor, ...]
     slopes: tuple[Tensor, ...]
     """Of the loss, with respect to the sums."""
-    incoming: tuple[Tensor, ...]
+    incoming: Callable[[int], Tensor]
     """The total size of the weights into each unit."""
-    outgoing: tuple[Tensor, ...]
+    outgoing: Callable[[int], Tensor]
 
 
 class Perceptron:
@@ -61,40 +55,38 @@ class Perceptron:
 
     def descend(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
         """Steps `p <- p - lr * (gradient + l2 * p)` in place, over `x` [S, N, inputs] and `y` [S, N]."""
-        lead, steps, outputs = (len(x), len(Record._fields)), x.shape[1], self.sizes[1:]
-        if has_kernel(parameters):
-            rooms = [steps * count + LANES for count in outputs]
-            flat = x.new_empty((*lead, sum(rooms)))
-            online.descend(flat, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
-            parts = [part[..., :-LANES].unflatten(2, (steps, -1)) for part in flat.split(rooms, dim=2)]
-            return _record(parts)
-        whole, layers = x.new_empty((*lead, steps, sum(outputs))), self.layers(parameters)
-        for t in range(steps):  # Every step depends on the last through the nonlinearity: there is no block form.
-            whole[:, :, t] = self._step(layers, x[:, t], y[:, t, None], lr, l2).view(*lead, -1)
-        return _record(whole.split(outputs, dim=3))
+        if not has_kernel(parameters):
+            return self._relax(self.layers(parameters), x, y, lr, l2)
+        rooms = [x.shape[1] * count + LANES for count in self.sizes[1:]]
+        flat = x.new_empty((len(x), len(Record._fields), sum(rooms)))
+        online.descend(flat, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
+        parts = [part[..., :-LANES].unflatten(2, (x.shape[1], -1)).unbind(1) for part in flat.split(rooms, dim=2)]
+        sums, values, slopes, incoming, outgoing = zip(*parts, strict=True)
+        return Record(sums, values, slopes, incoming.__getitem__, outgoing.__getitem__)
 
-    def _step(self, layers: list[tuple[Tensor, Tensor]], x: Tensor, y: Tensor, lr: float, l2: float) -> Tensor:
-        """Returns the fields of one example's Record, joined."""
-        sums, levels, sizes = [], [x], [weights.abs() for weights, _ in layers]
-        for weights, bias in layers:
-            sums.append((weights @ levels[-1][..., None])[..., 0] + bias)
-            levels.append(sums[-1] if len(sums) == len(layers) else self.activation.function(sums[-1]))
-        slopes = [_output_slope(levels[-1], y)]
-        for (weights, _), level in zip(layers[:0:-1], levels[-2:0:-1], strict=True):
-            slopes.insert(0, (slopes[0][:, None] @ weights)[:, 0] * self.activation.derivative(level))
-        for (weights, bias), slope, level in zip(layers, slopes, levels[:-1], strict=True):
-            weights.mul_(1 - lr * l2).addcmul_(slope[..., None], level[:, None], value=-lr)
-            bias.mul_(1 - lr * l2).sub_(slope, alpha=lr)
-        incoming, outgoing = [size.sum(dim=2) for size in sizes], [size.sum(dim=1) for size in sizes[1:]]
-        return torch.cat([*sums, *levels[1:], *slopes, *incoming, *outgoing, torch.zeros_like(levels[-1])], dim=1)
+    def _relax(self, layers: relaxation.Layers, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
+        initial = [weights.clone() for weights, _ in layers]
+        examples = zip(x.split(traces.BLOCK, dim=1), y.split(traces.BLOCK, dim=1), strict=True)
+        blocks = [relaxation.descend(layers, self.activation, *own, lr, 1 - lr * l2) for own in examples]
+        sums, values, slopes = (
+            tuple(torch.cat(layer, dim=1) for layer in zip(*field, strict=True)) for field in zip(*blocks, strict=True)
+        )
 
+        def sizes(layer: int, dim: int) -> Tensor:
+            """Only when asked for, since they take a pass over the weights for every step."""
+            weights, parts = initial[layer], []
+            steps = at_once(weights.numel(), x.device)
+            for inputs, own in zip((x, *values)[layer].split(steps, 1), slopes[layer].split(steps, 1), strict=True):
+                path = weight_path(weights, inputs, own, lr, l2)
+                weights = path[:, -1]
+                parts.append(path[:, :-1].abs().sum(dim))
+            return torch.cat(parts, dim=1)
 
-def _record(layers: Sequence[Tensor]) -> Record:
-    """From a tensor [S, fields, N, outputs] for each layer."""
-    return Record(*zip(*(layer.unbind(1) for layer in layers), strict=True))
+        return Record(sums, values, slopes, lambda layer: sizes(layer, 3), lambda layer: sizes(layer + 1, 2))
 
 
-def _output_slope(outputs: Tensor, targets: Tensor) -> Tensor:
-    if outputs.shape[1] == 1:
-        return 2 * (outputs - targets)
-    return outputs.softmax(dim=1) - (torch.arange(outputs.shape[1], device=outputs.device) == targets).float()
+def weight_path(initial: Tensor, inputs: Tensor, slopes: Tensor, lr: float, l2: float) -> Tensor:
+    """[S, N + 1, outputs, inputs]: a layer's weights before each step and after the last, retraced from the updates."""
+    updates = -lr * slopes[..., None] * inputs[:, :, None]
+    after = traces.scan(initial.flatten(1), updates.flatten(2), 1 - lr * l2).view_as(updates)
+    return torch.cat([initial[:, None], after], dim=1)

@@ -1,5 +1,6 @@
 """The jobs of one method, with their seeds pooled."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from regrow.errors import InputError, SettingWarning
 from regrow.results.store import Result
 
 INDEX = ("seed", "step", "diverged")
@@ -31,10 +33,10 @@ class Arm:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """A seed that several jobs have run counts once."""
+        """A seed that several jobs have run counts once. Those of a damaged job are missing."""
         frames, seen = [], set[int]()
         for result in self.results:
-            if result.finished:
+            if result.finished and _is_readable(result):
                 frames.append(result.metrics[~result.metrics.seed.isin(seen)] if seen else result.metrics)
                 seen.update(result.seeds)
         if len(frames) == 1:
@@ -73,3 +75,11 @@ class Arm:
     @cached_property
     def _seeds(self) -> Any:
         return self.metrics["seed"].to_numpy()
+
+
+def _is_readable(result: Result) -> bool:
+    try:
+        return result.metrics is not None
+    except InputError as error:
+        warnings.warn(f"A job's seeds count as missing. {error}", SettingWarning, stacklevel=1)
+        return False

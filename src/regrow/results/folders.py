@@ -4,8 +4,6 @@ import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +17,6 @@ def writable(folder: Path, key: str = "results_dir") -> Path:
     except OSError as error:
         raise InputError(f"Cannot write to {folder} ({error.strerror}). Set {key} to a writable folder.") from error
     return folder
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which then becomes `path` at a stroke. The caller holds the folder's lock."""
-    partial = path.with_name(f".{path.name}.partial")
-    yield partial
-    partial.replace(path)
 
 
 def slug(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
+from regrow.results.folders import digest
 from regrow.results.schema import Schedule, Settings
 
 PATHS = ("data_dir", "results_dir")
@@ -88,3 +89,15 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 def hashable(value: Any) -> Any:
     return json.dumps(value, separators=(",", ":")) if isinstance(value, list | dict) else value
+
+
+def job_digest(config: Mapping[str, Any], methods: Mapping[str, Any], data: str) -> str:
+    """Of all that can change a job's results. Its folder's name ends with it."""
+    decisive = {key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")}
+    return digest([without(decisive, (*PATHS, "enable_progress_bar")), methods, data])
+
+
+def without(node: Any, keys: tuple[str, ...]) -> Any:
+    if isinstance(node, dict):
+        return {key: without(value, keys) for key, value in node.items() if key not in keys}
+    return node

@@ -1,8 +1,8 @@
 """One job's folder."""
 
 import json
-from collections.abc import Callable
-from functools import cached_property, partial
+import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,15 @@ import pyarrow.parquet
 import yaml
 from omegaconf import OmegaConf
 
-from regrow.errors import InputError
-from regrow.results import settings
-from regrow.results.folders import replacing
+from regrow import files
+from regrow.errors import Damaged, InputError
+from regrow.results import integrity, settings
 
 FORMAT = 1
+DIGEST = re.compile(r".*-([0-9a-f]{12})")
+"""In the name of a job's folder."""
+
+_ADVICE = "Run the job's command again, which rebuilds it, or delete that job's folder."
 
 
 class Result:
@@ -31,23 +35,24 @@ class Result:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        # OmegaConf takes 30 times as long, which a summary of many jobs would wait for.
-        return self._read("config.yaml", partial(yaml.load, Loader=yaml.CSafeLoader))
+        with files.reading(self.folder / "config.yaml", _ADVICE) as file:
+            config = yaml.load(file.read(), yaml.CSafeLoader)  # OmegaConf takes 30 times as long.
+            _require(config.keys() >= {"task", "callbacks", "trainer", "seed", "runs", "steps", "kernels", "score"})
+        return config
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
-        provenance = self._read("provenance.json", json.loads)
-        if provenance["format"] > FORMAT:
+        with files.reading(self.folder / "provenance.json", _ADVICE) as file:
+            provenance = json.load(file)
+            is_newer = provenance["format"] > FORMAT
+            _require(is_newer or provenance.keys() >= {"methods", "data", "run_id", "versions", "hardware"})
+        if is_newer:
             raise InputError(f"{self.folder} was written by a newer regrow. Upgrade to read it.")
         return provenance
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        try:
-            with pyarrow.parquet.ParquetFile(self.metrics_path) as file:
-                return file.read(use_threads=False).to_pandas(use_threads=False, ignore_metadata=True)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"{self.metrics_path} is damaged. Delete it and run the job again.") from error
+        return self.table("metrics")
 
     @property
     def seeds(self) -> range:
@@ -63,24 +68,48 @@ class Result:
         """The keys of the config that only repeat another, each with that other."""
         return settings.references(self.config, self.provenance.get("references", {}))
 
-    def describe(self, config: dict[str, Any], provenance: dict[str, Any]) -> None:
-        with replacing(self.folder / "config.yaml") as path:
-            OmegaConf.save(OmegaConf.create(config), path)
-        with replacing(self.folder / "provenance.json") as path:
-            path.write_text(json.dumps({"format": FORMAT} | provenance, indent=2) + "\n")
-
     def table(self, name: str) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / f"{name}.parquet")
+        path, checksums = self.folder / f"{name}.parquet", self.provenance.get("checksums")
+        with files.reading(path, _ADVICE) as file:
+            content = file.read()
+            _require(
+                checksums[path.name] == integrity.checksum(content) if checksums else not integrity.has_hole(content)
+            )
+            stored = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read(use_threads=False)
+            table = stored.to_pandas(use_threads=False, ignore_metadata=True)
+            _require(bool(checksums) or name != "metrics" or not integrity.contradicts_checkpoints(table, self.folder))
+        return table
 
-    def finish(self, metrics: pd.DataFrame, tables: dict[str, pd.DataFrame]) -> None:
-        for name, table in (tables | {"metrics": metrics}).items():
-            with replacing(self.folder / f"{name}.parquet") as path:
-                table.to_parquet(path, index=False)
+    def verify_description(self) -> None:
+        """Raises an InputError unless the config and the provenance are those that gave the folder its name."""
+        provenance, named = self.provenance, DIGEST.fullmatch(self.folder.name)
+        if named and named[1] != settings.job_digest(self.config, provenance["methods"], provenance["data"]):
+            raise Damaged(self.folder / "config.yaml", _ADVICE, "not that of this job, or provenance.json is not")
 
-    def _read(self, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
-        try:
-            if not isinstance(content := parse((self.folder / name).read_bytes()), dict):
-                raise ValueError("it has no keys")
-        except (OSError, ValueError, yaml.YAMLError) as error:
-            raise InputError(f"{self.folder / name} is damaged. Restore it, or delete that job's folder.") from error
-        return content
+    def verify(self) -> None:
+        """The same for all but the checkpoints, which are verified as they are read."""
+        self.verify_description()
+        if self.finished:
+            _ = self.metrics
+            for name in self.provenance.get("checksums") or [path.name for path in self.folder.glob("*.parquet")]:
+                if name != self.metrics_path.name:
+                    self.table(name.removesuffix(".parquet"))
+
+    def describe(self, config: dict[str, Any], provenance: dict[str, Any]) -> None:
+        files.write(self.folder / "config.yaml", OmegaConf.to_yaml(OmegaConf.create(config)))
+        self._write_provenance(provenance)
+
+    def finish(self, metrics: pd.DataFrame, tables: dict[str, pd.DataFrame], provenance: dict[str, Any]) -> None:
+        contents = {f"{name}.parquet": t.to_parquet(index=False) for name, t in (tables | {"metrics": metrics}).items()}
+        checksums = {name: integrity.checksum(content) for name, content in contents.items()}
+        self._write_provenance(provenance | {"checksums": checksums})
+        for name, content in contents.items():
+            files.write(self.folder / name, content)
+
+    def _write_provenance(self, provenance: dict[str, Any]) -> None:
+        files.write(self.folder / "provenance.json", json.dumps({"format": FORMAT} | provenance, indent=2) + "\n")
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError("it is not as it was written")

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from regrow.results.arm import Arm
 from regrow.results.comparison import Comparison, columns_of
 from regrow.results.differences import differing
 from regrow.results.selection import Wanted, chosen
-from regrow.results.store import Result
+from regrow.results.store import DIGEST, Result
 
 
 class Sweep:
@@ -45,11 +45,11 @@ class Sweep:
     def load(cls, results_dir: Path | str, where: Mapping[str, Any] | None = None, baseline: Wanted = None) -> "Sweep":
         """The jobs in `results_dir` whose settings have the values in `where`, or one of a list of them.
 
-        Their `baseline` jobs come too, even where they lack a setting that `where` asks for.
+        Their `baseline` jobs come too, even where they lack a setting that `where` asks for. A warning names any
+        folder that cannot be read.
         """
         folder = Path(results_dir).expanduser()
-        results = [Result(path.parent) for path in sorted(folder.glob("*/provenance.json"))]
-        if not results:
+        if not (results := list(_readable_jobs(folder))):
             raise InputError(f"{folder} holds no results. Set results_dir to the folder that the jobs wrote to.")
         sweep = cls.of(chosen(results, where or {}, baseline))
         return cls(dict(sorted(sweep.arms.items(), key=lambda item: _place(item[1], sweep.varying))))
@@ -109,6 +109,19 @@ class Sweep:
             # Values can differ and yet print alike, as 1 and "1" do.
             labelled[f"{label} ({arm.results[0].folder.name})" if label in labelled else label] = arm
         return cls(labelled)
+
+
+def _readable_jobs(folder: Path) -> Iterator[Result]:
+    """A warning names each of the others."""
+    for path in sorted(folder.glob("*/")):
+        try:
+            names = {entry.name for entry in path.iterdir()}
+            if "provenance.json" in names or ("metrics.parquet" in names and DIGEST.fullmatch(path.name)):
+                (result := Result(path)).verify_description()
+                _ = result.settings
+                yield result
+        except (InputError, OSError) as error:
+            warnings.warn(f"{path.name} is left out. {error}", SettingWarning, stacklevel=1)
 
 
 def _place(arm: Arm, keys: list[str]) -> list[tuple[int, Any]]:

@@ -8,8 +8,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from regrow.ops import ablation, mlp, random, traces
-from regrow.ops.online import Perceptron, Record
+from regrow.ops import ablation, mlp, random
+from regrow.ops.online import Perceptron, Record, weight_path
 from regrow.views import View
 from regrow.views.state import State
 from regrow.views.units import Consumer, Signals, Units
@@ -72,13 +72,10 @@ class OnlineView(View):
 
     @cached_property
     def _paths(self) -> list[Tensor]:
-        """The weights at every step, retraced from the updates."""
-        paths = []
-        for layer, initial in enumerate(self.initial):
-            updates = -self.lr * self.output_gradients(layer)[..., None] * self.inputs(layer)[:, :, None]
-            after = traces.scan(initial.flatten(1), updates.flatten(2), 1 - self.lr * self.l2).view_as(updates)
-            paths.append(torch.cat([initial[:, None], after[:, :-1]], dim=1))
-        return paths
+        return [
+            weight_path(initial, self.inputs(layer), self.output_gradients(layer), self.lr, self.l2)[:, :-1]
+            for layer, initial in enumerate(self.initial)
+        ]
 
 
 class OnlineUnits(Units):
@@ -110,10 +107,10 @@ class OnlineUnits(Units):
         return self.view.signals(self.layer)
 
     def weight_sizes(self) -> tuple[Tensor, Tensor]:
-        return self.view.record.incoming[self.layer] / self.fan_in, self.outgoing_sizes()
+        return self.view.record.incoming(self.layer) / self.fan_in, self.outgoing_sizes()
 
     def outgoing_sizes(self) -> Tensor:
-        return self.view.record.outgoing[self.layer] / self.fan_out
+        return self.view.record.outgoing(self.layer) / self.fan_out
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
         return kaiming(keys, count, self.fan_in, self.activation)

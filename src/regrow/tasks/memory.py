@@ -1,7 +1,6 @@
 """Refuses a job that cannot fit in memory, before it asks for any."""
 
-import psutil
-
+from regrow import machine
 from regrow.errors import InputError
 
 IN_PARTS = "Seeds can be run in parts, as in -m runs=10 seed=0,10,20, and are pooled in the results."
@@ -9,8 +8,8 @@ IN_PARTS = "Seeds can be run in parts, as in -m runs=10 seed=0,10,20, and are po
 
 def require_memory(estimate: int, advice: str) -> None:
     """`estimate` is in bytes. `advice` names the settings that drive it."""
-    if estimate > (total := psutil.virtual_memory().total):
+    if estimate > (total := machine.memory()):
         raise InputError(
-            f"This job needs about {estimate / 2**30:,.0f} GB of memory, and the machine has {total / 2**30:.0f}. "
+            f"This job needs about {estimate / 2**30:,.1f} GB of memory, and may use {total / 2**30:.1f} here. "
             f"{advice} {IN_PARTS}"
         )

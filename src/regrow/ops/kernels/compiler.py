@@ -11,6 +11,8 @@ import numpy.typing as npt
 import platformdirs
 import torch
 
+from regrow.ops.kernels.cache import CheckedCache
+
 Array = npt.NDArray[Any]
 prange: Callable[[int], range] = numba.prange
 
@@ -37,7 +39,8 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiles a loop over seeds. It takes CPU tensors, writes in place, and uses torch's thread count."""
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
-    compiled = numba.njit(function, parallel=True, cache=True, error_model="numpy")
+    compiled: Any = numba.njit(function, parallel=True, error_model="numpy")
+    compiled._cache = CheckedCache(function)
     numba.config.CACHE_DIR = previous
 
     @functools.wraps(function)

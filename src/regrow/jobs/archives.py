@@ -1,0 +1,34 @@
+"""The checkpoints and networks that jobs store."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from regrow import files
+from regrow.errors import Damaged
+
+ADVICE = "Delete that job's metrics.parquet, and run the job again."
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    """Through memory, since torch's own writer reports a full disk as an internal error."""
+    torch.save(content, buffer := io.BytesIO())
+    files.write(path, buffer.getbuffer())
+
+
+def read(path: Path, weights_only: bool = True) -> dict[str, Any]:
+    files.verify_archive(path, ADVICE)
+    return torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
+
+
+def usable(path: Path) -> bool:
+    """Whether it is there and whole. A damaged one is set aside, for the caller to make again."""
+    try:
+        if exists := path.exists():
+            files.verify_archive(path, ADVICE)
+    except Damaged as damage:
+        files.set_aside(damage)
+        return False
+    return exists
