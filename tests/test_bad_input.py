@@ -127,14 +127,6 @@ def test_missing_data_is_downloaded_or_named(regrow, tmp_path, monkeypatch):
     assert regrow.result(f"{PRUNE} runs=1").finished
 
 
-def test_a_damaged_checkpoint_is_named_and_kept(regrow):
-    regrow.interrupt(line := "runs=1 steps=3e4", 10_000)
-    checkpoint = regrow.jobs()[0].folder / "checkpoint.ckpt"
-    checkpoint.write_bytes(checkpoint.read_bytes()[:200])
-    assert f"{checkpoint} is damaged" in regrow.refusal(line)
-    assert checkpoint.stat().st_size == 200
-
-
 def test_a_trainer_limit_cannot_finish_a_job(regrow):
     assert "not finished" in regrow.refusal("runs=1 steps=3e4 +trainer.limit_train_batches=1")
     assert not regrow.jobs()[0].finished

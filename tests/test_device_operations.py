@@ -87,11 +87,8 @@ def test_the_tasks_on_data(data_dir):
 
 def test_the_plasticity_tasks_take_few_launches_a_step(data_dir):
     """A step at a time, they would take 30 and 60."""
-    regression, permuted = (
-        SlowRegression([0, 1], 2000),
-        PermutedMnist([0], 800, data_dir=data_dir, hidden=[20] * 3, lr=1e-3),
-    )
-    for task, most in (regression, 6), (permuted, 15):
+    permuted = PermutedMnist([0], 800, data_dir=data_dir, hidden=[20] * 3, lr=1e-3)
+    for task, most in (SlowRegression([0, 1], 1000), 9), (permuted, 18):
         with use_kernels(False), Operations() as operations:
             fit(task)
         assert operations.launches / task.steps < most

@@ -57,7 +57,7 @@ def test_watching_leaves_training_as_it_was_and_pruning_reaches_its_target(make,
 
 @pytest.mark.parametrize("name", JOBS)
 def test_a_deterministic_job_resumes_to_the_same_bits(regrow, name):
-    line = f"{JOBS[name]} runs=2 trainer.accelerator=gpu +trainer.deterministic=warn"
+    line = f"{JOBS[name]} runs=2 trainer.accelerator=gpu +trainer.deterministic=true"
     whole, parted = regrow.result(line), regrow.elsewhere("parted")
     parted.interrupt(line, whole.metrics.step.max() * 0.55)
     same_bits(parted.result(line).metrics, whole.metrics)

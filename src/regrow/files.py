@@ -2,7 +2,6 @@
 
 import os
 import sys
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,15 +50,6 @@ def reading(path: Path, advice: str) -> Iterator[BinaryIO]:
             raise
         except Exception as error:
             raise Damaged(path, advice) from error
-
-
-def verify_archive(path: Path, advice: str) -> None:
-    """`torch.save` writes a zip archive with checksums, which `torch.load` ignores."""
-    with reading(path, advice) as file, zipfile.ZipFile(file) as archive:
-        for member in archive.infolist():
-            with archive.open(member) as content:
-                while member.CRC and content.read(2**20):  # It is 0 if torch was told to skip them.
-                    pass
 
 
 def set_aside(damage: Damaged) -> None:

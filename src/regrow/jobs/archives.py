@@ -8,6 +8,7 @@ import torch
 
 from regrow import files
 from regrow.errors import Damaged
+from regrow.models.loading import verify_archive
 
 ADVICE = "Delete that job's metrics.parquet, and run the job again."
 
@@ -19,7 +20,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 
 def read(path: Path, weights_only: bool = True) -> dict[str, Any]:
-    files.verify_archive(path, ADVICE)
+    verify_archive(path, ADVICE)
     return torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
 
 
@@ -27,7 +28,7 @@ def usable(path: Path) -> bool:
     """Whether it is there and whole. A damaged one is set aside, for the caller to make again."""
     try:
         if exists := path.exists():
-            files.verify_archive(path, ADVICE)
+            verify_archive(path, ADVICE)
     except Damaged as damage:
         files.set_aside(damage)
         return False

@@ -9,8 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.loops import _FitLoop
 
 from regrow.errors import SettingWarning
-from regrow.files import replacing
-from regrow.jobs.fitting import Checkpointer, JobTrainer
+from regrow.jobs.fitting import Checkpointer, JobTrainer, save_checkpoint
 from regrow.jobs.loose import LooseState
 from regrow.jobs.recording import Recorder, replay
 
@@ -77,8 +76,7 @@ class EpochCheckpointer(Checkpointer):
     def after_epoch(self, last: bool, whole: bool) -> None:
         self._saving = True  # A user's ModelCheckpoint needs none of our additions.
         if last:
-            with replacing(self.pending) as partial:
-                self.trainer.save_checkpoint(partial, weights_only=False)
+            save_checkpoint(self.trainer, self.pending)
             keeps_best = len(self.trainer.checkpoint_callbacks) > 1  # Its files would stay with the shorter run.
             foreseen = whole and not (self.trainer.should_stop or self.trainer.length_was_read or keeps_best)
             self.can_go_on = foreseen and self._loose.is_complete()

@@ -16,7 +16,6 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from regrow.errors import InputError
-from regrow.files import replacing
 from regrow.jobs import archives
 from regrow.jobs.building import build
 from regrow.jobs.config import Config
@@ -89,10 +88,14 @@ class Checkpointer(Checkpoint):
 
     def _save_if_due(self, trainer: Trainer, ended: bool = False) -> None:
         if ended or self.signals.heard or time.monotonic() - self._saved >= self.seconds:
-            with replacing(self.path) as partial:
-                trainer.save_checkpoint(partial, weights_only=False)
+            save_checkpoint(trainer, self.path)
             self._saved = time.monotonic()
             self.signals.act()
+
+
+def save_checkpoint(trainer: Trainer, path: Path) -> None:
+    """The Trainer's own method goes through the system's temporary folder, which on a cluster can be tiny."""
+    archives.save(path, trainer._checkpoint_connector.dump_checkpoint(weights_only=False))
 
 
 def _clocks() -> torch.Tensor:

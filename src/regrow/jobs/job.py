@@ -20,6 +20,7 @@ from regrow.jobs.module_runner import ModuleRunner
 from regrow.jobs.privacy import public_overrides
 from regrow.jobs.runner import Rows
 from regrow.jobs.task_runner import TaskRunner
+from regrow.models.loading import verify_archive
 from regrow.ops import use_kernels
 from regrow.ops.regression import blas_threads
 from regrow.results import settings
@@ -105,12 +106,11 @@ class Job:
 
     def _take_over(self, other: Result, theirs: parts.Part) -> bool:
         """As copies, so that either job's folder can be deleted."""
+        ours = parts.Part.of(theirs.seeds, self.result, self._runner.seeds)
         try:
-            places = self._runner.inheritance(
-                other, theirs, parts.Part.of(theirs.seeds, self.result, self._runner.seeds)
-            )
+            places = self._runner.inheritance(other, theirs, ours)
             for source in places:
-                files.verify_archive(source, archives.ADVICE)
+                verify_archive(source, archives.ADVICE)
         except Damaged as damage:
             print(f"{self.name}: cannot build on {damage.path}, which is {damage.state}", file=sys.stderr)
             return False

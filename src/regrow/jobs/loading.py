@@ -5,12 +5,11 @@ from pathlib import Path
 from torch import nn
 
 from regrow.errors import InputError
-from regrow.files import verify_archive
 from regrow.jobs.archives import ADVICE, read
 from regrow.jobs.building import build, locate
 from regrow.jobs.config import is_custom
 from regrow.jobs.parts import Part, stored_parts
-from regrow.models import load
+from regrow.models.loading import load, verify_archive
 from regrow.results.store import Result
 
 

@@ -33,7 +33,7 @@ class NetworkCache:
                 archives.save(folder / f"seed-{seed}.pt", network)
 
     def fetch(self, training: Callable[[Sequence[int]], MnistTrain], seeds: Sequence[int], like: Trainer) -> Tensor:
-        """[S, W] weights. Missing or damaged networks are trained on the device of `like`, while other jobs wait for them."""
+        """[S, W] weights. Missing or damaged networks are trained on the device of `like`, while other jobs wait."""
         device = like.strategy.root_device
         folder = self._folder(training(seeds[:1]), device)
         with FileLock(folder / ".lock", is_singleton=True):

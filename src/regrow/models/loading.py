@@ -1,13 +1,15 @@
 """Loads a model whose layers have shrunk."""
 
 import pickle
+import zipfile
+import zlib
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from regrow.errors import InputError
-from regrow.files import verify_archive
+from regrow.files import reading
 from regrow.models.perceptron import perceptron
 from regrow.models.surgery import resize_like
 
@@ -39,3 +41,14 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     resize_like(model, state)
     model.load_state_dict(state)
     return model.eval()
+
+
+def verify_archive(path: Path, advice: str) -> None:
+    """`torch.save` writes a zip archive with checksums, which `torch.load` ignores."""
+    with reading(path, advice) as file, zipfile.ZipFile(file) as archive:
+        reader = torch._C.PyTorchFileReader(str(path))  # It has to agree on where each member is.
+        for member in archive.infolist():
+            archive.open(member).close()  # Checks its name against the directory's.
+            content = reader.get_record(member.filename.partition("/")[2])
+            if member.CRC not in (0, zlib.crc32(content)):  # It is 0 if torch was told to skip them.
+                raise zipfile.BadZipFile(member.filename)

@@ -7,6 +7,7 @@ also solves the linearised effect of each step's error on the later errors, whic
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -65,7 +66,7 @@ class _Sweep:
         self.targets = y[..., None] if len(classes) == 1 else (classes == y[..., None]).to(x.dtype)
 
     def __call__(self, slopes: list[Tensor]) -> Block:
-        sums, values, couplings, drifts = [], [], [], []
+        sums, values, couplings, drifts = [], list[Tensor](), [], []
         for layer, own in enumerate(slopes):
             start, coupling = self._reading(layer, values[-1]) if layer else self.first
             couplings.append(coupling)
@@ -75,7 +76,7 @@ class _Sweep:
         direction, size, curvature = self._error(sums[-1])
         directions = self._backward(direction, slopes, values)
         # How the error of step s moves the output of step t, and how far the last sweep's errors have moved it.
-        effects = sum(coupling * (own @ own.mT) for coupling, own in zip(couplings, directions, strict=True))
+        effects = reduce(torch.add, map(torch.mul, couplings, (own @ own.mT for own in directions)))
         moved = (torch.cat(directions, dim=2) * torch.cat(drifts, dim=2)).sum(dim=2, keepdim=True)
         system, known = _finite(-curvature * effects), _finite(size - curvature * moved)
         sizes = torch.linalg.solve_triangular(system, known, upper=False, unitriangular=True)

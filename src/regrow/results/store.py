@@ -31,7 +31,7 @@ class Result:
 
     @property
     def finished(self) -> bool:
-        return self.metrics_path.is_file()
+        return self.metrics_path.exists()
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -72,12 +72,13 @@ class Result:
         path, checksums = self.folder / f"{name}.parquet", self.provenance.get("checksums")
         with files.reading(path, _ADVICE) as file:
             content = file.read()
-            _require(
-                checksums[path.name] == integrity.checksum(content) if checksums else not integrity.has_hole(content)
-            )
+            if checksums:
+                _require(checksums[path.name] == integrity.checksum(content))
             stored = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read(use_threads=False)
             table = stored.to_pandas(use_threads=False, ignore_metadata=True)
-            _require(bool(checksums) or name != "metrics" or not integrity.contradicts_checkpoints(table, self.folder))
+            if not checksums:
+                _require(not integrity.has_hole(content))
+                _require(name != "metrics" or not integrity.contradicts_checkpoints(table, self.folder))
         return table
 
     def verify_description(self) -> None:
