@@ -137,7 +137,7 @@ def test_results_of_format_1_pass_until_a_sector_is_lost(tmp_path):
     for folder in shutil.copytree(FORMAT_1, tmp_path / "results").glob("*-*"):
         Result(folder).verify()
         zero(folder / "metrics.parquet", 512)
-        with pytest.raises(Damaged, match="metrics.parquet"):
+        with pytest.raises(Damaged, match=r"metrics\.parquet"):
             Result(folder).verify()
 
 
