@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,9 +6,16 @@ import numpy as np
 import pytest
 import torch
 from commands import Command
+from hydra._internal.hydra import Hydra
+from matplotlib.figure import Figure
 
+from regrow.figures import summary
 from regrow.merging import Merger
 from regrow.ops import use_kernels
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would walk all that the libraries have imported.
 
 
 @pytest.fixture(params=[True, False], ids=["kernels", "torch"])
@@ -53,8 +61,12 @@ def real_data():
 
 
 @pytest.fixture
-def regrow(tmp_path, data_dir, capsys):
+def regrow(tmp_path, data_dir, capsys, request, monkeypatch):
     """The command, in this process. `regrow("a=1 b=2")` returns what it printed, or raises SystemExit."""
+    if not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr(summary, "_against_steps", lambda comparison: Figure((0.1, 0.1)))
+    if request.module.__name__ != "test_hydra":  # Hydra composes a config once more, only to look for `hydra.mode`.
+        monkeypatch.setattr(Hydra, "get_mode", lambda *_, **__: None)
     command = Command(tmp_path / "my results", data_dir, capsys)
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     yield command

@@ -129,3 +129,21 @@ class Faulty(Net):
         if self.fault == "step":
             return {}["no such key"]
         return super().training_step(batch) * (torch.nan if self.fault == "blowup" and self.current_epoch else 1)
+
+
+class SameNames(Net):
+    def test_step(self, batch):
+        self.validation_step(batch)
+
+
+class TwoOptimizers(Net):
+    automatic_optimization = False
+
+    def training_step(self, batch):
+        self.manual_backward(super().training_step(batch))
+        for optimizer in self.optimizers():
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def configure_optimizers(self):
+        return [torch.optim.Adam(layer.parameters()) for layer in self.layers[::3]]

@@ -150,6 +150,7 @@ def in_a_folders_way(path):
     path.mkdir()
 
 
+@pytest.mark.plots
 def test_a_summary_names_each_job_that_it_cannot_read_and_goes_on(regrow, tmp_path):
     regrow(f"-m {SMALL} task.lr=0.003,0.01")
     name = next(job.folder.name for job in regrow.jobs() if job.config["task"]["lr"] == 0.003)

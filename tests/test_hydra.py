@@ -175,6 +175,7 @@ def test_optuna_searches_on_the_score(regrow, metric, direction, pick):
         assert "Set hydra.sweeper.direction=maximize" in regrow.refusal(line)
 
 
+@pytest.mark.plots
 def test_the_guide_runs_from_its_first_command_to_the_last_network(regrow, project):
     blocks = re.findall(r"```(\w*)\n(.*?)```", (DOCS / "own-task.md").read_text(encoding="utf-8"), re.DOTALL)
     (module, reading), (experiment,) = ([text for kind, text in blocks if kind == each] for each in ("python", "yaml"))

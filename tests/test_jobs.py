@@ -63,6 +63,7 @@ def test_least_squares_keeps_off_other_jobs_cores(regrow, monkeypatch, line, thr
     assert seen == {1}
 
 
+@pytest.mark.plots
 def test_a_folder_holds_the_contract(regrow):
     result = regrow.result(f"{PRUNE} pruner=magnitude seed=3 runs=2")
     assert list(result.metrics)[:5] == ["seed", "step", "rmse", "mae", "sparsity"]

@@ -85,9 +85,7 @@ def test_a_classifier_saves_the_epoch_in_which_it_is_stopped(regrow):
         ("0::/", {}, {"SLURM_MEM_PER_CPU": "40", "SLURM_CPUS_ON_NODE": "3"}, 120),
     ],
 )
-def test_memory_is_what_a_container_or_slurm_allows(
-    tmp_path, monkeypatch, memberships, limits, environment, megabytes
-):
+def test_memory_is_what_a_container_or_slurm_allows(tmp_path, monkeypatch, memberships, limits, environment, megabytes):
     (tmp_path / "cgroup").write_text(memberships)
     for name, limit in limits.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -176,3 +176,38 @@ def test_a_terminated_process_resumes_to_the_same_bits(regrow):
     resumed = regrow.result(line)
     assert 0 < len(STEPS) < 240
     same_bits(resumed.metrics, regrow.elsewhere("whole").result(line).metrics)
+
+
+EARLY = "+callbacks.stop={_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:val_loss,min_delta:9,patience:1}"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"pruner=least_squares pruner.widths=[2] {EARLY}",
+        "pruner=magnitude schedule.every=1 schedule.start=14 schedule.end=16 +trainer.check_val_every_n_epoch=2",
+        "task.module._target_=own_task.SameNames",
+    ],
+    ids=["merged late", "pruned after the last validation", "tested under the same name"],
+)
+def test_the_last_validation_loss_is_the_final_networks(regrow, line):
+    job, data = regrow.result(f"{LINE} runs=1 {line}"), own_task.Data()
+    data.setup("fit")
+    x, y = data.validation[:]
+    expected = torch.nn.functional.cross_entropy(load_network(job)(x), y).item()
+    assert job.metrics.val_loss.dropna().iloc[-1] == pytest.approx(expected)
+    assert ("test/val_loss" in job.metrics) == ("SameNames" in line)
+
+
+def test_a_score_does_not_stick_to_its_job(regrow):
+    regrow.refusal(f"{LINE} runs=1 score.metric=mistyped")
+    assert Sweep.load(regrow.results_dir).table().metric[0] == "val_loss"
+    regrow(f"{LINE} runs=1 seed=1 score.metric=val/acc")
+    shown = regrow(f"{LINE} runs=1 seed=1 logger=csv")
+    assert all(part in shown for part in ("val_loss at the end", "logger.csv gets nothing"))
+
+
+def test_the_cubic_ends_in_time_where_max_steps_counts_two_optimizers(regrow):
+    line = "task.module._target_=own_task.TwoOptimizers trainer.max_epochs=-1 trainer.max_steps=24"
+    rows = regrow.result(f"{LINE} {line} runs=1 pruner=magnitude schedule.every=3 schedule.sparsity=0.9").metrics
+    assert rows["regrow/sparsity"].dropna().iloc[-1] == pytest.approx(0.9)

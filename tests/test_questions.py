@@ -33,8 +33,8 @@ def store(tmp_path):
         (folder := tmp_path / f"job-{len(list(tmp_path.glob('job-*')))}").mkdir()
         index = {"seed": np.repeat(range(config["seed"], config["seed"] + seeds), 2), "step": [50, 100] * seeds}
         columns = {name: np.outer(values, [2, 1]).ravel() for name, values in finals.items()}
-        Result(folder).describe(config, {"methods": dict(methods), "data": ""})
-        Result(folder).finish(pd.DataFrame(index | columns | {"diverged": False}), {})
+        Result(folder).describe(config, provenance := {"methods": dict(methods), "data": ""})
+        Result(folder).finish(pd.DataFrame(index | columns | {"diverged": False}), {}, provenance)
         return Sweep.load(tmp_path)
 
     return write
@@ -198,11 +198,22 @@ def test_users_text_stays_text_in_csv_and_latex(store):
     ]
 
 
-def test_a_damaged_job_is_named(store, tmp_path):
-    store("", mse=[1])
-    (tmp_path / "job-0" / "config.yaml").write_text("")
-    with pytest.raises(InputError, match=r"config\.yaml is damaged"):
-        Sweep.load(tmp_path)
+def test_a_mistyped_choice_among_several_is_refused(store, tmp_path):
+    store("pruner=gradient", mse=[1])
+    with pytest.raises(InputError, match=r"has pruner=magnitud\. Found: gradient"):
+        Sweep.load(tmp_path, {"pruner": ["gradient", "magnitud"]})
+
+
+def test_a_row_that_falls_short_of_its_sparsity_says_so_and_is_not_the_best(store):
+    store(f"{CUSTOM} pruner=magnitude schedule.sparsity=0.9", loss=[1, 1], **{"regrow/sparsity": [0.9, 0.5]})
+    sweep = store(f"{CUSTOM} pruner=gradient schedule.sparsity=0.9", loss=[2, 2], **{"regrow/sparsity": [0.9, 0.9]})
+    assert sweep.table().set_index("pruner").best.to_dict() == {"gradient": True, "magnitude": False}
+    assert sweep.compare()["custom"].text().count("reaches only 50.0% sparsity") == 1
+
+
+def test_the_default_score_is_of_the_first_validation_loader(store):
+    sweep = store(CUSTOM, **{f"val_loss/dataloader_idx_{number}": [1] for number in (1, 0)})
+    assert sweep.table().metric[0] == "val_loss/dataloader_idx_0"
 
 
 @pytest.mark.parametrize(

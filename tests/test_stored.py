@@ -50,6 +50,7 @@ def test_every_stored_job_has_its_line():
 
 
 @each_task
+@pytest.mark.plots
 def test_a_result_opens(regrow, task):
     result = stored(task)
     assert (result.finished, result.provenance["format"], result.settings["task"]) == (True, 1, task)

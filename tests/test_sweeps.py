@@ -13,6 +13,7 @@ from regrow.results import Sweep
 SMALL = "steps=4e4 runs=3"
 
 
+@pytest.mark.plots
 def test_the_table_has_students_intervals_and_never_drops_a_diverged_seed(regrow):
     shown = regrow(f"-m {SMALL} task.lr=0.003,0.01,5")
     assert "diverged: seeds 0-2" in shown
@@ -26,6 +27,7 @@ def test_the_table_has_students_intervals_and_never_drops_a_diverged_seed(regrow
     assert (table.loc[5, "mean"], table.loc[5, "diverged"]) == (np.inf, [0, 1, 2])
 
 
+@pytest.mark.plots
 def test_a_summary_pools_seeds_selects_jobs_and_names_what_is_missing(regrow):
     regrow(f"-m {SMALL} seed=0,3 estimator=none,ideal")
     regrow.interrupt(f"{SMALL} seed=6 estimator=ideal", 10_000)

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from torch.optim import LBFGS
 from torch.utils.hooks import RemovableHandle
 
 from regrow.callbacks import lightning
+from regrow.callbacks.feeding import Feeding, copy_of
 from regrow.callbacks.trainer import MethodCallback, while_layers_shrink
 from regrow.engine.events import Events
 from regrow.engine.schedules import Periodic
@@ -33,6 +34,8 @@ from regrow.models.units.tracing import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
+_TRANSIENT = "_resizing", "_trace", "_feeding", "_batch"
+
 
 class BCAP(Callback):
     """Shrinks fully connected hidden layers by merging units (Brantley 2016), after one more pass over the data.
@@ -46,7 +49,8 @@ class BCAP(Callback):
         every: Epochs between merges.
         start: The epochs before the first merge. Alone, it asks for one merge.
         layers: Names, patterns or types. By default, all hidden Linear layers that an optimizer trains.
-        forward: `forward(model, batch)` runs a batch that is not of the form (inputs, ...).
+        forward: `forward(model, batch)` runs a batch. By default that is `model(batch[0])`, or `training_step` in
+            evaluation mode if the first step feeds the model anything else. Manual optimization must then give one.
         exclude: Names, patterns or types of layers whose units stay.
 
     Example:
@@ -64,13 +68,14 @@ class BCAP(Callback):
         every: int | None = None,
         start: int | None = None,
         layers: Selection = None,
-        forward: Forward = call_on_inputs,
+        forward: Forward | None = None,
         exclude: Selection = None,
     ) -> None:
         self.merger = checked("merger", merger or Grouped(), Merger, "bcap or least_squares")
         self.layers, self.exclude, self.forward = layers, exclude, forward
         self.coverage: dict[str, str] = {}
         self._trace: Trace | None = None
+        self._feeding: Feeding | None = None
         self._groups: list[UnitGroup] = []
         self.start = None if start is None else max(1, whole("start", start, least=0))
         self.schedule = None if every is None else Periodic(every, self.start)
@@ -117,15 +122,15 @@ class BCAP(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._epoch_length = max(self._epoch_length, batch_idx + 1)
-        if self._groups:
+        if self._groups or self._trace:
             return
-        self._merged_at, self._run = -1, runner(pl_module, batch, self._forward(trainer))
-        try:
-            self._trace = Trace(pl_module).run(self._run)
-        except (NotImplementedError, TypeError) as error:
-            advice = "Give the model a forward method, or pass forward=lambda model, batch: ..."
-            raise InputError(f"BCAP cannot run a batch ({error}). {advice}") from error
-        self._find_groups(trainer)  # Refuse now, before any training.
+        self._merged_at, self._batch, self._trace = -1, copy_of(batch), Trace(pl_module)
+        self._feed: Forward = self.forward or call_on_inputs
+        self._feeding = None if self.forward else Feeding(pl_module, batch)
+        if not (self._feeding and self._feeding.failure):
+            self._find_groups(trainer, self._trace.run(self._runner(trainer)))  # Refuse now, before any training.
+        if self._feeding:
+            self._feeding.start()
         self._trace.start()  # The training step may show more readers.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -134,9 +139,7 @@ class BCAP(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Before the last validation and checkpoint, which come after it in the list of Callbacks."""
         if self._trace:
-            self._trace.stop()
-            self._find_groups(trainer).announce("BCAP")
-            self._trace = None
+            self._learn_from_first_step(trainer, self._trace)
         last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
         if not (self.schedule or self.start) and (last_epoch or 0 <= trainer.max_steps <= trainer.global_step):
             self._merge(trainer)
@@ -158,9 +161,7 @@ class BCAP(Callback):
             warnings.warn(f"{message} Lower `start` or `every`.", SettingWarning, stacklevel=1)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._trace:
-            self._trace.stop()
-        self._trace = None
+        self._stop_watching()
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stop_resizing()
@@ -177,14 +178,30 @@ class BCAP(Callback):
         self.events.load_state_dict(state_dict.get("events", []))
 
     def __getstate__(self) -> dict[str, Any]:
-        return lightning.without_loggers(vars(self)) | {"_resizing": None, "_trace": None, "_groups": [], "_run": None}
+        return lightning.without_loggers(vars(self)) | dict.fromkeys(_TRANSIENT) | {"_groups": []}
 
-    def _find_groups(self, trainer: Trainer) -> Coverage:
-        assert self._trace
+    def _learn_from_first_step(self, trainer: Trainer, trace: Trace) -> None:
+        trace.stop()
+        if self._feeding and (feed := self._feeding.forward()) is not self._feed:
+            self._feed = feed
+            trace.run(self._runner(trainer))
+        self._find_groups(trainer, trace).announce("BCAP")
+        self._stop_watching()
+
+    def _find_groups(self, trainer: Trainer, trace: Trace) -> Coverage:
         choice = self.layers, self.exclude
-        self._groups, coverage = mergeable(self._trace, self._run, choice, self.merger, trainer.optimizers)
+        self._groups, coverage = mergeable(trace, self._runner(trainer), choice, self.merger, trainer.optimizers)
         self.coverage = coverage.as_dict()
         return coverage
+
+    def _runner(self, trainer: Trainer) -> Callable[[], object]:
+        return runner(trainer.lightning_module, self._batch, self._forward(trainer))
+
+    def _stop_watching(self) -> None:
+        for watcher in self._trace, self._feeding:
+            if watcher:
+                watcher.stop()
+        self._trace = self._feeding = self._batch = None
 
     def _merge(self, trainer: Trainer) -> bool:
         if self._merged_at == trainer.global_step or not self._epoch_length:
@@ -221,7 +238,7 @@ class BCAP(Callback):
     def _forward(self, trainer: Trainer) -> Forward:
         def forward(model: nn.Module, batch: Any) -> object:
             with trainer.precision_plugin.forward_context():
-                return self.forward(model, batch)
+                return self._feed(model, batch)
 
         return forward
 

@@ -18,6 +18,7 @@ from regrow.cli.arguments import command
 from regrow.errors import InputError, SettingWarning, Stopped
 from regrow.jobs import stored
 from regrow.jobs.building import check_keys
+from regrow.jobs.config import question_of
 from regrow.jobs.experiments import with_labels
 from regrow.jobs.invocation import Invocation, Prepared
 from regrow.jobs.sources import forget_sources
@@ -63,8 +64,8 @@ def _alone(composed: DictConfig, context: DictConfig) -> float:
         raise InputError("An experiment is a sweep. Add -m.")
     invocation = Invocation.of(context)
     prepared = invocation.prepare(composed, context)
-    question, sought = prepared.config["score"], _direction_sought(context)
-    _check_direction(question["metric"], question.get("direction") or usual_direction(question["metric"] or ""), sought)
+    question, sought = question_of(prepared.config), _direction_sought(context)
+    _check_direction(question["metric"], question.get("direction") or usual_direction(question["metric"]), sought)
     for note in sorted(idle_overrides(*prepared)):
         warnings.warn(note, SettingWarning, stacklevel=1)
     check_keys(prepared.config)

@@ -42,6 +42,11 @@ def resolve(composed: DictConfig, choices: Mapping[str, Any] | None = None) -> C
     return config
 
 
+def question_of(config: Config) -> Config:
+    """A command's own score, whatever the finished jobs were first run with."""
+    return config["score"] | {"metric": config["score"]["metric"] or ""}
+
+
 def is_custom(config: Config) -> bool:
     return "_target_" not in config["task"]
 

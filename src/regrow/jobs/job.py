@@ -20,6 +20,7 @@ from regrow.jobs.module_runner import ModuleRunner
 from regrow.jobs.privacy import public_overrides
 from regrow.jobs.runner import Rows
 from regrow.jobs.task_runner import TaskRunner
+from regrow.jobs.usage import loggers_in
 from regrow.models.loading import verify_archive
 from regrow.ops import use_kernels
 from regrow.ops.regression import blas_threads
@@ -55,6 +56,8 @@ class Job:
                     self._run(run, device)
                     return Result(self.result.folder)
         print(f"{self.name}: already finished, in {self.result.folder}", file=sys.stderr)
+        if new := loggers_in(self.config["logger"]).keys() - loggers_in(self.result.config["logger"]).keys():
+            print(f"It is not logged again, so {min(new)} gets nothing from it.", file=sys.stderr)
         return self.result
 
     def _damage(self) -> Damaged | None:

@@ -1,6 +1,7 @@
 """Fits anyone's LightningModule, a seed at a time."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from lightning import Callback, LightningDataModule, LightningModule, seed_everything
+from lightning import Callback, LightningDataModule, LightningModule, Trainer, seed_everything
 from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from regrow.errors import InputError
+from regrow.errors import InputError, SettingWarning
 from regrow.files import back_up
 from regrow.jobs import archives
 from regrow.jobs.building import build
@@ -36,6 +37,19 @@ class _Built(NamedTuple):
     module: LightningModule
     callbacks: list[Callback]
     generators: dict[str, Any]
+
+
+class _Validated(Callback):
+    """Remembers the last validation. If training or merging has come after it, the final network gets one more."""
+
+    state: tuple[int, int] | None = None
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.state = _state_of(trainer)
+
+
+def _state_of(trainer: Trainer) -> tuple[int, int]:
+    return trainer.global_step, sum(parameter.numel() for parameter in trainer.lightning_module.parameters())
 
 
 class ModuleRunner(Runner):
@@ -91,12 +105,12 @@ class ModuleRunner(Runner):
     def _fit(self, part: Part, loggers: Sequence[Logger]) -> None:
         seed, folder = part.seeds[0], part.checkpoint.parent / f"seed_{part.seeds[0]}"
         data, module, callbacks, generators = self._built.pop(seed) if seed in self._built else self._build(seed)
-        recorder = Recorder(folder)
+        recorder, validated = Recorder(folder), _Validated()
         checkpointer = EpochCheckpointer(part.checkpoint, self.config["checkpoint_seconds"], recorder)
         # The first is the module's `self.logger`. What is sent to that alone is no row, whichever logger it is.
         all_loggers = [*(loggers or [Recorder(folder)]), recorder]
         trainer = self._trainer(
-            [*pacing(self.config, callbacks), *callbacks, checkpointer], all_loggers, folder, f"seed {seed}"
+            [*pacing(self.config, callbacks), *callbacks, validated, checkpointer], all_loggers, folder, f"seed {seed}"
         )
         checkpointer.install(trainer)
         resume = archives.usable(part.checkpoint)
@@ -104,13 +118,19 @@ class ModuleRunner(Runner):
             _set_rng_states(generators)
             trainer.fit(module, datamodule=data, ckpt_path=part.checkpoint if resume else None, weights_only=False)
             reached = [trainer.current_epoch, trainer.global_step] if checkpointer.can_go_on else None
+            if trainer.enable_validation and validated.state != _state_of(trainer):
+                trainer.validate(module, datamodule=data, verbose=False)
             if self.config["task"]["test"] and _has_test(module, data):
+                recorder.begin_test()
                 trainer.test(module, datamodule=data, verbose=False)
-            if not (checkpointer.pending.exists() and recorder.logged):
-                raise InputError(
+            if not (checkpointer.pending.exists() and recorder.has_own_metrics):
+                message = (
                     f"{type(module).__name__} has logged nothing in {trainer.global_step} steps. Call self.log in a "
                     "validation step or with on_epoch=True, or lower trainer.log_every_n_steps."
                 )
+                if not (checkpointer.pending.exists() and recorder.logged):
+                    raise InputError(message)
+                warnings.warn(message, SettingWarning, stacklevel=1)  # The `regrow/...` metrics may be all it is for.
             record = {"logged": recorder.logged, "seconds": checkpointer.elapsed, "goes_on_from": reached}
             archives.save(part.network, {"format": FORMAT, "state_dict": module.state_dict()} | record)
             checkpointer.pending.replace(part.checkpoint)

@@ -31,6 +31,8 @@ class _Pacing(Callback):
         schedule, steps, trainer.length_was_read = self.pruner.schedule, trainer.estimated_stepping_batches, True
         if not 0 < steps < math.inf:
             raise InputError("The length of this run is not known. Set schedule.end or trainer.max_steps.")
+        if trainer.max_steps > 0 and not pl_module.automatic_optimization:  # Lightning counts each optimizer's.
+            steps = min(steps, trainer.max_steps // max(1, len(trainer.optimizers)))
         if schedule.first <= steps:  # Or else the pruner warns that `every` is too long.
             end = max(schedule.first, 3 * int(steps) // 4)
             self.pruner.schedule = Sparsity(schedule.every, schedule.first, 1, schedule.target, end)

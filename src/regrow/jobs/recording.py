@@ -14,7 +14,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from regrow.jobs.loggers import starting_afresh
 from regrow.results.arm import INDEX
-from regrow.results.score import words
+from regrow.results.score import is_bookkeeping, words
 from regrow.results.statistics import estimate
 from regrow.tasks.history import History
 
@@ -67,13 +67,26 @@ class Recorder(DummyLogger):
         super().__init__()
         self.folder = folder
         self.logged: Logged = []
+        self._of_the_fit: set[str] = set()
 
     @property
     def save_dir(self) -> str:
         return str(self.folder)
 
+    @property
+    def has_own_metrics(self) -> bool:
+        return any(not is_bookkeeping(name) for _, metrics in self.logged for name in metrics)
+
+    def begin_test(self) -> None:
+        """From here on, a name that the fit has used gains `test/`. The test's value would pass for the fit's last."""
+        self._of_the_fit = {name for _, metrics in self.logged for name in metrics if not is_bookkeeping(name)}
+
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        numbers = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
+        numbers = {
+            f"test/{name}" if name in self._of_the_fit else name: float(value)
+            for name, value in metrics.items()
+            if isinstance(value, Real)
+        }
         self.logged.append((step or 0, numbers))
 
     def save(self) -> None:

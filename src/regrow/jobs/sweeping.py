@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from regrow import files
 from regrow.errors import InputError, SettingWarning
 from regrow.jobs.building import check_keys
+from regrow.jobs.config import question_of
 from regrow.jobs.experiments import Planned, expand, quoted
 from regrow.jobs.invocation import Invocation, Prepared
 from regrow.jobs.launching import Failure, capacity, launch
@@ -84,7 +85,7 @@ class _Sweep:
         by_score: dict[str, list[tuple[Planned, Path]]] = {}
         for planned, outcome, job in zip(self.jobs, outcomes, prepared, strict=True):
             if not isinstance(outcome, Failure):
-                by_score.setdefault(json.dumps(job.config["score"], sort_keys=True), []).append((planned, outcome))
+                by_score.setdefault(json.dumps(question_of(job.config), sort_keys=True), []).append((planned, outcome))
         failures = [outcome.line for outcome in outcomes if isinstance(outcome, Failure)]
         self._report(by_score, complete=not failures)
         if failures:

@@ -179,7 +179,7 @@ def measure(
             tokens = _attention_mask(batch)
             forward(model, batch)
     if unseen := [name for name, own in moments.items() if not own.records]:
-        raise InputError(f"No data reached {unseen[0]}. Pass batches that do, or leave it out of `layers`.")
+        raise InputError(f"No data reached {unseen[0]}. Pass batches and a `forward` that do, or `exclude` it.")
     return {name: own.statistics(distributed) for name, own in moments.items()}
 
 

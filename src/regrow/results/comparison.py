@@ -33,6 +33,8 @@ class Row:
     baseline: "Row | None" = None
     difference: Estimate | None = None
     pairs: int = 0
+    reached: float | None = None
+    """Its seeds' lowest final sparsity, if that falls short of the one in its settings."""
 
     def record(self) -> dict[str, Any]:
         score, seeds = self.estimate, len(self.scores)
@@ -41,6 +43,7 @@ class Row:
         if (gap := self.difference) is not None:
             bounds = {"difference": gap.mean, "difference_low": gap.low, "difference_high": gap.high}
             record |= {name: float(value) for name, value in bounds.items()} | {"pairs": self.pairs}
+        record |= {} if self.reached is None else {"sparsity_reached": self.reached}
         return record | {"metric": self.metric, "group": self.group}
 
 
@@ -51,7 +54,7 @@ class Comparison:
 
     Args:
         arms: The methods, by their labels.
-        metric: A column of the stored rows.
+        metric: A column of the stored rows. "" asks for the validation loss, or what comes nearest.
         last: The share of each seed's run that is averaged. 0 takes its last value.
         direction: "min" or "max". By default the metric's name tells, as "val_loss" and "accuracy_pct" do.
         x: A setting, such as "task.lr", by which the rows are ordered and against which the score is plotted.
@@ -111,15 +114,16 @@ class Comparison:
         diverged = sorted({*arm.diverged, *seeds[np.isinf(values)].tolist()})
         unmeasured = seeds[np.isnan(values)].tolist()
         scores = scores.dropna() if unmeasured else scores
-        return Row(label, arm, self.score.metric, scores, estimate(values), diverged, sorted(arm.missing + unmeasured))
+        missing, reached = sorted(arm.missing + unmeasured), _short_sparsity(arm)
+        return Row(label, arm, self.score.metric, scores, estimate(values), diverged, missing, reached=reached)
 
     def _rank(self) -> None:
-        """A method with a diverged or missing seed cannot be the best, and nor can one that has no rival."""
+        """The best has a rival, and no seed that has diverged, is missing or falls short of its sparsity."""
         contests = defaultdict(list)
         for row in self.rows:
             contests[row.arm.contest or tuple(map(row.arm.settings.get, self.unlike))].append(row)
         for group, (contest, rows) in enumerate(contests.items()):
-            complete = [row for row in rows if not (row.diverged or row.missing)]
+            complete = [row for row in rows if not (row.diverged or row.missing) and row.reached is None]
             contested = len(rows) > 1 or len(self.rows) == 1 or isinstance(contest, str)
             if complete and contested and self.score.direction:
                 (min if self.score.direction == "min" else max)(complete, key=lambda r: r.estimate.mean).best = True
@@ -150,11 +154,20 @@ def columns_of(arm: Arm, keys: Sequence[str]) -> dict[str, Any]:
     return {"method_option" if key == "method" else key: arm.settings.get(key) for key in keys}
 
 
+def _short_sparsity(arm: Arm) -> float | None:
+    """As after early stopping."""
+    if not (asked := arm.settings.get("schedule.sparsity")) or "regrow/sparsity" not in arm.metrics:
+        return None
+    reached = float(arm.between("regrow/sparsity", 1).min())
+    return reached if reached < asked - 0.002 else None
+
+
 def _score(arms: Mapping[str, Arm], given: Mapping[str, Any]) -> Score:
+    logged = list(dict.fromkeys(name for arm in arms.values() for name in arm.metrics.columns if name not in INDEX))
     stored = [result.config["score"] for arm in arms.values() for result in arm.results]
+    stored = [score if score["metric"] in logged or not logged else score | {"metric": None} for score in stored]
     votes = Counter((score["metric"], score["last"]) for score in stored)
     usual = max(stored, key=lambda score: votes[score["metric"], score["last"]])
-    logged = list(dict.fromkeys(name for arm in arms.values() for name in arm.metrics.columns if name not in INDEX))
     metric = given.get("metric", usual["metric"])
     directions = [score["direction"] for score in stored if score["metric"] == metric and score.get("direction")]
     extras = {key: [name for name in usual.get(key) or () if name in logged] for key in ("also", "plot")}

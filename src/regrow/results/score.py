@@ -59,8 +59,13 @@ def words(metric: str) -> set[str]:
     return {*re.findall(r"[a-z]+\d*", spaced), *re.findall(r"[a-z]+", spaced)}
 
 
-def _as_default(metric: str) -> tuple[bool, ...]:
+def is_bookkeeping(metric: str) -> bool:
+    """Whether Lightning or regrow has logged it, and not the task."""
+    return metric == "epoch" or metric.startswith("regrow/")
+
+
+def _as_default(metric: str) -> tuple[bool | str, ...]:
     """A validation loss, or what comes nearest. Never the test set, if there is anything else."""
     own = words(metric)
-    bookkeeping = metric == "epoch" or metric.startswith("regrow/")
-    return bookkeeping, "test" in own, not own & {"val", "valid", "validation"}, "loss" not in own, "step" in own
+    faults = is_bookkeeping(metric), "test" in own, not own & {"val", "valid", "validation"}, "loss" not in own
+    return *faults, "step" in own, metric.partition("dataloader_idx_")[2]

@@ -21,7 +21,9 @@ def chosen(results: Sequence[Result], where: Mapping[str, Any], baseline: Wanted
     for key, wanted in where.items():
         values = [_value(result, key) for result in kept]
         kept = [result for result, value in zip(kept, values, strict=True) if _matches(value, wanted)]
-        if not kept:
+        lacking = [each for each in wanted if hashable(each) not in values] if isinstance(wanted, list) else []
+        if not kept or (lacking and hashable(wanted) not in values):
+            wanted = lacking[0] if kept else wanted
             found = ", ".join(sorted({str(value) for value in values if value is not ABSENT})) or "no such key"
             raise InputError(f"No job in {results[0].folder.parent} has {key}={wanted}. Found: {found}.")
     if not (marks := parsed(baseline)):

@@ -45,7 +45,7 @@ class Result:
         with files.reading(self.folder / "provenance.json", _ADVICE) as file:
             provenance = json.load(file)
             is_newer = provenance["format"] > FORMAT
-            _require(is_newer or provenance.keys() >= {"methods", "data", "run_id", "versions", "hardware"})
+            _require(is_newer or provenance.keys() >= {"methods", "data"})
         if is_newer:
             raise InputError(f"{self.folder} was written by a newer regrow. Upgrade to read it.")
         return provenance

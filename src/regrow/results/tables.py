@@ -97,6 +97,7 @@ def _grouped(comparison: "Comparison") -> Iterator[tuple["Row", bool]]:
 
 def _notes(row: "Row") -> list[str]:
     notes = [f"{name}: seeds {runs_of(seeds)}" for name in ("diverged", "missing") if (seeds := getattr(row, name))]
+    notes += [] if row.reached is None else [f"reaches only {row.reached:.1%} sparsity"]
     if row.difference is None or (row.baseline is not row and row.pairs == len(row.scores) > 0):
         return notes
     return [*notes, "baseline" if row.baseline is row else f"{row.pairs} paired" if row.baseline else "no baseline"]
