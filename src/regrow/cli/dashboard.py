@@ -4,6 +4,7 @@ from typing import Any
 
 from regrow.cli.arguments import command, settings
 from regrow.errors import InputError
+from regrow.jobs.wandb_failures import requesting
 
 _KEYS = """keys:
   entity    your wandb user or team
@@ -41,9 +42,5 @@ def main() -> None:
         given = settings("regrow-dashboard", __doc__, _KEYS)
         if "entity" not in given or given.keys() - {"entity", "project"}:
             raise InputError("Give entity=YOUR_USER_OR_TEAM, and project=NAME if it is not regrow.")
-        import wandb
-
-        try:
+        with requesting():
             print(workspace(**{key: str(value) for key, value in given.items()}).save().url)
-        except wandb.Error as error:
-            raise InputError(f"wandb: {error} Run `wandb login` first.") from error

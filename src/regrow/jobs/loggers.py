@@ -52,9 +52,10 @@ def make_loggers(config: Config, run: Run) -> list[Logger]:
 @contextmanager
 def logging_to(config: Config, run: Run) -> Iterator[list[Logger]]:
     with ExitStack() as stack:
-        loggers = make_loggers(config, run)
+        loggers, later_seed = make_loggers(config, run), run.seed not in (None, config["seed"])
         for logger in loggers:
-            stack.enter_context(wandb_run(logger) if isinstance(logger, WandbLogger) else _finalized(logger))
+            opened = wandb_run(logger, under_way=later_seed) if isinstance(logger, WandbLogger) else _finalized(logger)
+            stack.enter_context(opened)
             logger.log_hyperparams(_shared(config))
         yield loggers
 
