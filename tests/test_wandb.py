@@ -8,7 +8,6 @@ from unittest import mock
 
 import pytest
 import wandb
-from commands import SYNTHETIC
 from filelock import FileLock
 from own_task import LINE
 from wandb_server import HANG_UP, Server
@@ -16,15 +15,13 @@ from wandb_server import HANG_UP, Server
 from regrow.cli import dashboard, sync
 from regrow.jobs import tracking
 
-OURS = f"{SYNTHETIC} runs=1 kernels=false steps=1000 logger=wandb".replace("steps=6000 ", "")
-CUSTOM = f"{LINE} trainer.max_epochs=1 runs=2 logger=wandb"
+OURS = "task=synthetic steps=20 task.log_every=10 schedule.every=10 task.maturity=5 runs=1 kernels=false logger=wandb"
+CUSTOM = f"{LINE} trainer.max_epochs=1 logger=wandb"
 
 
 @pytest.fixture
 def server(tmp_path):
-    server, impatient = Server(), {"WANDB__FILE_STREAM_TRANSMIT_INTERVAL": "0.01"}
-    for kind in "GRAPHQL", "FILE_STREAM", "FILE_TRANSFER":
-        impatient |= {f"WANDB__{kind}_RETRY_MAX": "1", f"WANDB__{kind}_RETRY_WAIT_MIN_SECONDS": "0.001"}
+    server, impatient = Server(), {"WANDB__GRAPHQL_RETRY_MAX": "1", "WANDB__DISABLE_VIEWER": "true"}
     wandb.teardown()  # It reads its environment once.
     others = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     with mock.patch.dict(os.environ, others | server.environment(tmp_path) | impatient, clear=True):
@@ -53,7 +50,7 @@ def steps(server, run):
 
 def test_one_command_uploads_each_run_once_whatever_befalls_the_others(regrow, server):
     regrow(f"-m {OURS}")
-    regrow(f"-m {CUSTOM}".replace("runs=2", "runs=3"))
+    regrow(f"-m {CUSTOM} runs=3")
     ours, custom = regrow.jobs()[::-1]
     whole, damaged, refused = sorted(custom.folder.glob("wandb/offline-*/*.wandb"), key=lambda path: path.name)
     content, names = damaged.read_bytes(), [path.stem.removeprefix("run-") for path in (whole, damaged, refused)]
@@ -72,7 +69,7 @@ def test_one_command_uploads_each_run_once_whatever_befalls_the_others(regrow, s
     damaged.write_bytes(content)
     assert "3 uploaded, 1 uploaded earlier" in upload(regrow)
     assert server.exit_codes == dict.fromkeys([*names, ours.provenance["run_id"]], 0)
-    assert steps(server, ours.provenance["run_id"]) == [500, 1000]
+    assert steps(server, ours.provenance["run_id"]) == [10, 20]
     losses = [row["val_loss"] for name in names for row in server.history(name) if "val_loss" in row]
     assert losses == list(custom.metrics.val_loss.dropna())
 
@@ -84,13 +81,13 @@ def test_one_command_uploads_each_run_once_whatever_befalls_the_others(regrow, s
 
 
 def test_a_refusal_ends_a_job_before_it_computes_but_not_after(regrow, server):
-    server.failing = lambda operation, text: 401
-    assert re.search("Error: wandb has no valid login .*wandb login", regrow.refusal(f"{CUSTOM} logger.online=true"))
+    server.failing, line = lambda operation, text: 401, f"{CUSTOM} runs=2 logger.online=true"
+    assert re.search("Error: wandb has no valid login .*wandb login", regrow.refusal(line))
     assert not list(regrow.results_dir.glob("*/*.pt"))
 
     # The first seed loses access as it ends, and so the second cannot start.
     server.failing = lambda operation, text: 403 if operation == "file_stream" or 's1"' in text else None
-    warnings = re.findall("Warning: wandb denies access .*regrow-sync", regrow(f"-m {CUSTOM} logger.online=true"))
+    warnings = re.findall("Warning: wandb denies access .*regrow-sync", regrow(f"-m {line}"))
     assert ["nothing is lost" in warnings[0], "goes on offline" in warnings[1]] == [True, True]
     assert set(regrow.jobs()[0].metrics.seed) == {0, 1}
 
@@ -102,14 +99,14 @@ def test_a_sweep_outlives_the_server_and_is_uploaded_later(regrow, server):
             return HANG_UP
 
     server.failing = dying
-    printed = regrow(f"-m {OURS} task.lr=0.01,0.003 logger.online=true")
+    printed = regrow(f"-m {OURS} task.lr=0.01,0.003 logger.online=true +logger.wandb.settings.finish_timeout=0.3")
     assert len(re.findall("Warning: wandb's server is unreachable .*regrow-sync results_dir='.*results'", printed)) == 2
     assert [job.finished for job in regrow.jobs()] == [True, True]
     assert len(server.runs) == 1
 
     server.failing = lambda operation, text: None
     assert "2 uploaded" in upload(regrow)
-    assert [steps(server, job.provenance["run_id"]) for job in regrow.jobs()] == [[500, 1000]] * 2
+    assert [steps(server, job.provenance["run_id"]) for job in regrow.jobs()] == [[10, 20]] * 2
     assert not list(regrow.results_dir.glob("*/wandb/*.unsent"))
 
 
@@ -117,10 +114,10 @@ def test_a_job_goes_on_offline_if_the_connection_is_refused(regrow, server):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        printed = regrow(f"-m {OURS} logger.online=true")
-        assert re.search("Warning: .*connection refused.*goes on offline", printed)
-        assert regrow.jobs()[0].finished
-        assert "connection refused" in failed(regrow, lambda: upload(regrow))
+        regrow.interrupt(line := f"-m {OURS} logger.online=true +logger.wandb.settings.init_timeout=0.2", 10)
+        assert re.search("Warning: wandb's server is unreachable .*goes on offline", regrow.capsys.readouterr().err)
+        assert "lacks this run's earlier rows" in regrow(line)
+    assert regrow.jobs()[0].finished
 
 
 def test_the_dashboard_is_saved_or_says_why_not(regrow, server):

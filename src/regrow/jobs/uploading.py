@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 
+from regrow import files
 from regrow.jobs.wandb_failures import Failure, logged_failures
 
 _BATCH = 20
@@ -34,7 +35,7 @@ def stored_runs(results: Path) -> list[Path]:
 
 
 def is_uploaded(run: Path) -> bool:
-    return _synced_marker(run).exists()
+    return _synced(run).exists() and not _unconfirmed(run).exists()
 
 
 def is_running(run: Path) -> bool:
@@ -58,19 +59,18 @@ def upload(runs: Sequence[Path], options: Sequence[str]) -> Iterator[tuple[Path,
 
 
 def _upload(runs: Sequence[Path], options: Sequence[str]) -> dict[Path, Failure | None]:
-    arrived = set()
-    try:
-        failures = _sync(runs, options)
-        arrived = {run for run in runs if is_uploaded(run) and run not in failures}
-    finally:
-        for run in set(runs) - arrived:
-            _synced_marker(run).unlink(missing_ok=True)
-    outcomes: dict[Path, Failure | None] = {}
     for run in runs:
-        if run in arrived:
+        files.write(_unconfirmed(run), "")
+        _synced(run).unlink(missing_ok=True)
+    failures, outcomes = _sync(runs, options), dict[Path, Failure | None]()
+    for run in runs:
+        if run in failures:
+            _synced(run).unlink(missing_ok=True)  # Or `wandb clean` would delete the run.
+            outcomes[run] = failures[run]
+        elif _synced(run).exists():
             unsent_marker(run.parents[1], run.stem.removeprefix("run-")).unlink(missing_ok=True)
-        if run in arrived or run in failures:
-            outcomes[run] = failures.get(run)
+            _unconfirmed(run).unlink(missing_ok=True)
+            outcomes[run] = None
         else:  # One file that cannot be read stops the batch.
             outcomes |= _upload([run], options)
     return outcomes
@@ -85,15 +85,23 @@ def _sync(runs: Sequence[Path], options: Sequence[str]) -> dict[Path, Failure]:
         from wandb.cli.cli import sync
 
         settings.root_dir = scratch
-        sync.main(["--include-online", "-n", str(_BATCH // 2), *options, *map(str, runs)], standalone_mode=False)
+        try:
+            sync.main(["--include-online", "-n", str(_BATCH // 2), *options, *map(str, runs)], standalone_mode=False)
+        except Exception as error:  # They are of many kinds, as when wandb's helper process has died.
+            return dict.fromkeys(runs, Failure(str(error) or repr(error)))
         logs = [logged_failures(log) for log in Path(scratch).rglob("debug-sync*.log")]
     named = {Path(name).resolve(): failure for log in logs for name, failure in log.items()}
     failures = {run: named[run.resolve()] for run in runs if run.resolve() in named}
-    if len(runs) == 1 and not is_uploaded(runs[0]):
+    if len(runs) == 1 and not _synced(runs[0]).exists():
         errors = [line.partition("ERROR")[2] for line in printed.getvalue().splitlines() if "ERROR" in line]
-        failures.setdefault(runs[0], Failure(" ".join(errors) or "cannot write beside the file to mark it as uploaded"))
+        failures.setdefault(runs[0], Failure(" ".join(errors) or "it gives no reason"))
     return failures
 
 
-def _synced_marker(run: Path) -> Path:
+def _synced(run: Path) -> Path:
     return run.with_suffix(".wandb.synced")
+
+
+def _unconfirmed(run: Path) -> Path:
+    """It overrules wandb's marker, which may be left behind if this process is stopped."""
+    return run.with_suffix(".wandb.unconfirmed")

@@ -31,7 +31,8 @@ class Failure(NamedTuple):
         cause = " ".join(self.text.rpartition("while retrying:")[2].split()).rstrip(".")
         cause = re.sub(r"\{.*?\"message\": ?\"(.*?)\".*\}", r"\1", cause)
         if _DAMAGE.search(self.text):
-            return f"wandb cannot read all of this run ({cause}). Resume its job if that was killed, or delete the run."
+            cause = re.sub(r'.*(": |transactionlog: )', "", cause).partition(". ")[0]
+            return f"wandb cannot read all of this run ({cause}). Resume its job if unfinished, or delete that folder."
         if self.outage:
             cause = "no answer in time" if "service process is busy" in cause else cause
             return f"wandb's server is unreachable or failing ({cause}). Check the network and WANDB_BASE_URL."
