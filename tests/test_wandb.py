@@ -14,6 +14,7 @@ from wandb_server import HANG_UP, Server
 
 from regrow.cli import dashboard, sync
 from regrow.jobs import tracking
+from regrow.jobs.wandb_failures import Failure
 
 OURS = "task=synthetic steps=20 task.log_every=10 schedule.every=10 task.maturity=5 runs=1 kernels=false logger=wandb"
 CUSTOM = f"{LINE} trainer.max_epochs=1 logger=wandb"
@@ -25,7 +26,8 @@ def server(tmp_path):
     wandb.teardown()  # It reads its environment once.
     others = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     with mock.patch.dict(os.environ, others | server.environment(tmp_path) | impatient, clear=True):
-        with mock.patch.dict(tracking._outage), mock.patch("regrow.figures.summary.summarise"):  # Plots are slow.
+        no_plots = mock.patch("regrow.figures.summary.summarise", return_value={"": mock.Mock(rows=[mock.Mock()])})
+        with mock.patch.dict(tracking._outage), no_plots:
             yield server
         wandb.teardown()
     server.shutdown()
@@ -49,8 +51,8 @@ def steps(server, run):
 
 
 def test_one_command_uploads_each_run_once_whatever_befalls_the_others(regrow, server):
-    regrow(f"-m {OURS}")
-    regrow(f"-m {CUSTOM} runs=3")
+    regrow(OURS)
+    regrow(f"{CUSTOM} runs=3")
     ours, custom = regrow.jobs()[::-1]
     whole, damaged, refused = sorted(custom.folder.glob("wandb/offline-*/*.wandb"), key=lambda path: path.name)
     content, names = damaged.read_bytes(), [path.stem.removeprefix("run-") for path in (whole, damaged, refused)]
@@ -87,7 +89,7 @@ def test_a_refusal_ends_a_job_before_it_computes_but_not_after(regrow, server):
 
     # The first seed loses access as it ends, and so the second cannot start.
     server.failing = lambda operation, text: 403 if operation == "file_stream" or 's1"' in text else None
-    warnings = re.findall("Warning: wandb denies access .*regrow-sync", regrow(f"-m {line}"))
+    warnings = re.findall("Warning: wandb denies access .*regrow-sync", regrow(line))
     assert ["nothing is lost" in warnings[0], "goes on offline" in warnings[1]] == [True, True]
     assert set(regrow.jobs()[0].metrics.seed) == {0, 1}
 
@@ -95,7 +97,7 @@ def test_a_refusal_ends_a_job_before_it_computes_but_not_after(regrow, server):
 def test_a_sweep_outlives_the_server_and_is_uploaded_later(regrow, server):
     def dying(operation, text):
         if operation == "file_stream" and '"complete"' in text:
-            server.failing = lambda operation, text: HANG_UP
+            server.failing = lambda operation, text: 500
             return HANG_UP
 
     server.failing = dying
@@ -114,7 +116,7 @@ def test_a_job_goes_on_offline_if_the_connection_is_refused(regrow, server):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        regrow.interrupt(line := f"-m {OURS} logger.online=true +logger.wandb.settings.init_timeout=0.2", 10)
+        regrow.interrupt(line := f"{OURS} logger.online=true +logger.wandb.settings.init_timeout=0.2", 10)
         assert re.search("Warning: wandb's server is unreachable .*goes on offline", regrow.capsys.readouterr().err)
         assert "lacks this run's earlier rows" in regrow(line)
     assert regrow.jobs()[0].finished
@@ -125,6 +127,14 @@ def test_the_dashboard_is_saved_or_says_why_not(regrow, server):
         return regrow.call(dashboard.main, ["entity=someone"])
 
     assert f"{server.url}/someone/regrow?nw=" in save()
-    for status, advice in (401, "wandb login"), (403, "may write to"), (500, "HTTP 500.*Check the network"):
+    for status, advice in (401, "wandb login"), (403, "may write to"):
         server.failing = lambda operation, text, status=status: status if "UpsertView" in operation else None
         assert re.search(advice, failed(regrow, save))
+
+
+@pytest.mark.parametrize("cause", ["HTTP 500: Internal Server Error", "dial tcp 127.0.0.1:401: connection refused"])
+def test_an_outage_is_named_by_its_last_cause(cause):
+    """As wandb words them after its retries, which take seconds."""
+    failure = Failure(f"POST http://127.0.0.1:401/graphql giving up after 3 attempt(s)\nwhile retrying: {cause}")
+    assert failure.outage
+    assert f"({cause}). Check the network" in str(failure)

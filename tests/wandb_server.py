@@ -14,6 +14,8 @@ HANG_UP = 0
 class Server(ThreadingHTTPServer):
     """`failing(operation, text)` gives the status that a request fails with, or None."""
 
+    request_queue_size = 64
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"

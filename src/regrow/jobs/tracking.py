@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,10 +91,12 @@ def wandb_run(logger: WandbLogger, under_way: bool = False) -> Iterator[None]:
         shutil.rmtree(earlier)
     if cause := _start(logger, unsent, under_way):
         logger._wandb_init |= {"mode": "offline", "resume": None}
+        if isinstance(logger, Wandb):
+            logger._wandb_init["settings"]["silent"] = True  # It would advise `wandb sync`.
         _warn(f"{cause} The job goes on offline.", folder)
     run, status = logger.experiment, 1
     if cause:
-        unsent.touch()
+        _mark(unsent)
     try:
         yield
         status = 0
@@ -116,10 +118,11 @@ def _start(logger: WandbLogger, unsent: Path, under_way: bool) -> str | None:
         return "wandb's server lacks this run's earlier rows."
     if online and _outage and time.monotonic() < _outage["until"]:
         return _outage["cause"]
+    errors: tuple[type[Exception], ...] = (*request_errors(), TimeoutError)
     try:
         _ = logger.experiment
-    except (*request_errors(), TimeoutError) as error:
-        failure = Failure(str(error) or "timed out")
+    except errors as error:
+        failure = Failure("timed out" if isinstance(error, TimeoutError) else str(error))
         if not online:
             raise InputError(str(failure)) from error
         wandb.teardown()  # It still holds the run's id.
@@ -133,7 +136,7 @@ def _start(logger: WandbLogger, unsent: Path, under_way: bool) -> str | None:
 def _finish(run: Any, status: int, unsent: Path) -> Failure | None:
     """The marker comes first, since a scheduler may kill the job while it waits."""
     log, raised = Path(run.settings.log_internal), None
-    unsent.touch()
+    _mark(unsent)
     try:
         run.finish(exit_code=status)
     except Exception as error:  # Whatever it is, the job has yet to store or report its results.
@@ -141,8 +144,13 @@ def _finish(run: Any, status: int, unsent: Path) -> Failure | None:
     if failure := logged_failures(log).get("", raised):
         _remember(failure)
     else:
-        unsent.unlink()
+        unsent.unlink(missing_ok=True)
     return failure
+
+
+def _mark(unsent: Path) -> None:
+    with suppress(OSError):  # It is not worth a job.
+        unsent.touch()
 
 
 def _remember(failure: Failure) -> None:

@@ -25,7 +25,7 @@ def unsent_marker(folder: Path, identifier: str) -> Path:
 
 def stored_runs(results: Path) -> list[Path]:
     """The file of each offline run, and of each online one that was cut off, in a results folder or a job's."""
-    runs = []
+    runs: list[Path] = []
     for folder in [results / "wandb", *sorted(results.glob("*/wandb"))]:
         cut_off = [sorted(folder.glob(f"run-*/run-{marker.stem}.wandb")) for marker in folder.glob("*.unsent")]
         online = [attempt for attempts in cut_off for attempt in attempts[-1:]]
