@@ -42,4 +42,5 @@ template: |
     hydra/launcher                     joblib, slurm or ray_pool, to run a sweep in parallel
     hydra/sweeper=optuna               searches on the score
 
-  Add `--cfg job` to any command to see all its keys. See also regrow-summary, regrow-figures and regrow-dashboard.
+  Add `--cfg job` to any command to see all its keys.
+  See also regrow-summary, regrow-figures, regrow-sync and regrow-dashboard.
