@@ -45,8 +45,8 @@ def _text(path: Path) -> bytes:
 @cache
 def _dependencies(name: str, path: Path) -> list[tuple[str, Path]]:
     if _is_installed(path):
-        package = getattr(sys.modules[name.partition(".")[0]], "__path__", [])
-        return [(str(file.relative_to(root)), file) for root in package for file in Path(root).rglob("*.py")]
+        roots = map(Path, getattr(sys.modules[name.partition(".")[0]], "__path__", []))
+        return [(str(file.relative_to(root.parent)), file) for root in roots for file in root.rglob("*.py")]
     imports = (
         _imports(path, name if path.stem == "__init__" else name.rpartition(".")[0]) if path.suffix == ".py" else []
     )
