@@ -217,7 +217,7 @@ def merge(
             own = _hidden(twin := average.group(group), own_statistics)
             _carry_out(merger.follow(plan, own), twin, own, (), optimizers)
         error, removed = _carry_out(plan, group, layer, groups, optimizers), tuple(sorted(plan.removed.tolist()))
-        errors = error / len(layer), error and error / layer.scale
+        errors = error / len(layer), error and (error / layer.scale if layer.scale else np.inf)
         reports.append(Merged(group.name, len(layer), len(plan.kept), *errors))
         if on_merge:
             on_merge(group.name, removed)
