@@ -1,6 +1,7 @@
 """An export must equal its model on inputs that it was not shown."""
 
 import copy
+import pickle
 import warnings
 
 import pytest
@@ -8,12 +9,14 @@ import torch
 from models import Plain, mlp, same_state, transformer
 from torch import fx, nn
 
+import regrow
+from regrow.callbacks import WeightPruner
+from regrow.criteria import Gradient
 from regrow.errors import InputError, SettingWarning
 from regrow.models import export
 from regrow.models.perceptron import perceptron
 
 L = nn.Linear
-pytestmark = pytest.mark.filterwarnings("error::regrow.errors.SettingWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +27,8 @@ def seeded():
 def exported(net, *example, kept=None):
     """`kept` is the warning to expect."""
     before = copy.deepcopy(net)
-    with pytest.warns(SettingWarning, match=kept) if kept else warnings.catch_warnings():
+    no_warning = warnings.catch_warnings(action="error", category=SettingWarning)
+    with pytest.warns(SettingWarning, match=kept) if kept else no_warning:
         small = export(net, *example)
     assert same_state(net, before)
     other = [3 * torch.randn_like(x) if torch.is_tensor(x) and x.is_floating_point() else x for x in example]
@@ -112,9 +116,26 @@ def test_a_gated_unit_is_constant_only_if_both_its_factors_are():
 
 def test_a_depthwise_layer_passes_a_constant_on():
     net = nn.Sequential(nn.Conv1d(2, 4, 1), nn.Conv1d(4, 4, 2, groups=4), nn.Conv1d(4, 2, 1))
+    silence(net[0], [0.5, 1.0])
+    assert exported(net, torch.randn(2, 2, 5))[0].out_channels == 2
+
+
+def test_sparse_weights_make_no_unit_constant_and_stop_no_constant_from_moving():
+    net = nn.Sequential(L(3, 4), nn.Tanh(), L(4, 2))
     silence(net[0], [0.5])
-    net[1].weight.data[1] = 0
-    assert exported(net, torch.randn(2, 2, 5))[0].out_channels == 3
+    net[0].weight.data[1, 0], net[2].weight.data[0, 0] = 0, 0
+    assert exported(net, torch.randn(1, 3))[0].out_features == 3
+
+
+class Twice(nn.Sequential):
+    def forward(self, x):
+        return self[1](self[0](x).tanh()) + self[1](self[0](-x).tanh())
+
+
+def test_a_reader_that_runs_twice_takes_over_a_constant_once():
+    net = Twice(L(3, 4), L(4, 2))
+    silence(net[0], [0.5])
+    assert exported(net, torch.randn(5, 3))[0].out_features == 3
 
 
 class Tempered(nn.Sequential):
@@ -141,6 +162,13 @@ def test_a_cut_is_checked_on_a_varied_example_and_undone_with_its_constants():
     net = Leaky(L(3, 4), L(4, 2))
     silence(net[0], [0.5])
     assert same_state(exported(net, torch.zeros(5, 3), kept=r"of 0 \(without them the model's outputs change"), net)
+
+
+def test_a_cut_that_is_undone_does_not_stop_the_others():
+    net = nn.Sequential(L(3, 4), nn.Tanh(), L(4, 4), nn.Tanh(), L(4, 3), Leaky(L(3, 4), L(4, 2)))
+    net[2].weight.data[:3, 3], net[4].weight.data[:, 3], net[5][1].weight.data[:, 0] = 0, 0, 0
+    small = exported(net, torch.randn(5, 3), kept=r"of 5\.0 \(")
+    assert (small[0].out_features, small[2].out_features) == (3, 3)
 
 
 class Picky(nn.Sequential):
@@ -180,6 +208,12 @@ def test_a_model_becomes_a_graph_only_if_that_lets_units_go(kind, graph):
     assert (isinstance(small, fx.GraphModule), small.get_submodule("0").out_features) == (graph, 4 - graph)
 
 
+def test_a_model_becomes_a_graph_even_if_other_units_must_stay():
+    net = nn.Sequential(Spelled(L(3, 4), L(4, 5)), nn.LayerNorm(5), L(5, 2))
+    net[0][1].weight.data[:, 0], net[2].weight.data[:, 0] = 0, 0
+    assert exported(net, torch.randn(5, 3), kept=r"of 0\.1 \(").get_submodule("0.0").out_features == 3
+
+
 def test_a_graph_gets_its_sizes_back_when_a_cut_is_undone():
     net = Plain(Counted(L(3, 4), L(4, 2)))
     net.network[1].weight.data[:, 0] = 0
@@ -203,6 +237,14 @@ def test_the_copy_is_of_torchs_own_layers_for_inference():
     assert (small.training, [parameter.grad for parameter in small.parameters()]) == (False, [None] * 4)
 
 
+def test_a_copy_made_during_a_run_holds_none_of_its_hooks():
+    net, x = mlp(), torch.randn(5, 6)
+    with regrow.attach(net, optimizer := torch.optim.SGD(net.parameters()), WeightPruner(Gradient(), every=9)):
+        net(x).sum().backward()
+        optimizer.step()
+        assert b"regrow" not in pickle.dumps(export(net, x))
+
+
 class Compiled(nn.Module):
     """As `torch.compile` wraps a module. That takes seconds to load."""
 
@@ -221,8 +263,13 @@ def test_compiled_modules_are_unwrapped():
     assert (type(small), type(small[1]), small[0].out_features) == (Tempered, L, 4)
 
 
+class Opaque(nn.Module):
+    def forward(self, h):
+        return torch.einsum("b...,...->b...", h, torch.ones(h.shape[1:]))
+
+
 def test_only_hidden_units_that_are_dead_and_must_stay_are_named():
-    net = nn.Sequential(L(6, 6), nn.Softmax(-1), *transformer())
+    net = nn.Sequential(L(6, 6), Opaque(), *transformer())
     for layer in net[2].self_attn.out_proj, net[-1]:
         silence(layer, [0.5])
     net[0].weight.data[:, 0] = 0
@@ -231,13 +278,8 @@ def test_only_hidden_units_that_are_dead_and_must_stay_are_named():
     exported(net, torch.randn(2, 4, 6))
 
 
-class Summed(nn.Sequential):
-    def forward(self, x):
-        return self[1](self[0](x).cumsum(1))
-
-
 def test_dead_units_of_a_transposed_convolution_are_named_by_their_own_axis():
-    net = Summed(nn.ConvTranspose1d(2, 3, 2), nn.Conv1d(3, 2, 1))
+    net = nn.Sequential(nn.ConvTranspose1d(2, 3, 2), Opaque(), nn.Conv1d(3, 2, 1))
     net[0].weight.data[0] = 0
     exported(net, torch.randn(2, 2, 4))
     net[0].weight.data[:, 0] = 0
@@ -247,7 +289,7 @@ def test_dead_units_of_a_transposed_convolution_are_named_by_their_own_axis():
 @pytest.mark.parametrize(("reads", "width"), [(3, 3), (4, 4)])
 def test_units_stay_only_if_an_idle_layer_is_wide_enough_to_read_them(reads, width):
     net = nn.Sequential(L(3, 4), nn.ReLU(), L(4, 2))
-    net[1].add_module("idle", L(reads, 9))
+    net[1].add_module("idle", nn.Sequential(L(reads, 1), L(1, 9)))
     exported(net, x := torch.randn(5, 3))
     net[2].weight.data[:, 0] = 0
     assert exported(net, x, kept="may read them" if width == 4 else None)[0].out_features == width

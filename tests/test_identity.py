@@ -118,6 +118,12 @@ class Mine(Base): pass
     assert {"farther", "lab.sibling", "loose"}.isdisjoint(sys.modules)
 
 
+def test_a_module_that_was_made_in_memory_is_passed_over(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "made", type(sys)("made"))
+    project({"mine.py": "import made\nclass Mine: pass"})
+    assert files_of("mine") == ["mine.py"]
+
+
 def test_a_function_has_its_source_too(project):
     project({"mine.py": "def Mine(): pass"})
     assert files_of("mine") == ["mine.py"]
@@ -134,6 +140,7 @@ def test_an_installed_package_counts_as_a_whole_only_if_it_defines_the_class(pro
         "site-packages/zoo/nets.py": "import beside\nfrom core.nets import Base\nclass Mine(Base): pass",
         "site-packages/zoo/deep/unused.py": "",
         "dist-packages/core/__init__.py": "",
+        "dist-packages/core/unused.py": "",
         "dist-packages/core/nets.py": "class Base: pass",
     }
     project(files | {"site-packages/beside.py": "", "mine.py": "import zoo.nets\nclass Mine: pass"})

@@ -12,6 +12,7 @@ from torch import nn
 from regrow.errors import InputError, SettingWarning
 from regrow.merging import Grouped, LeastSquares, Merger, Pairwise, WeightNorm, merge_units
 from regrow.merging.merger import Hidden, Limit, Plan
+from regrow.merging.model import groups_of, measure, merge
 from regrow.merging.moments import Moments, Sample
 from regrow.merging.validation import validated_plan
 
@@ -48,6 +49,7 @@ def plan_of(merger, layer):
         ({"budget": 1e-5}, [0, 0.05, 90, 90.45], [1, 2, 3]),
         ({"budget": 5e-5}, [0, 0.45, 90, 90.95], [1, 2, 3]),
         ({"budget": 0}, [0, 10], [0, 1]),
+        ({"angle": 20}, [0, 10, 11], [2]),
     ],
 )
 def test_units_merge_within_the_angle(kind, settings, degrees, kept):
@@ -55,10 +57,24 @@ def test_units_merge_within_the_angle(kind, settings, degrees, kept):
 
 
 @BY_ANGLE
-@pytest.mark.parametrize(("opposite", "factor"), [(False, 0.25), (True, -0.25)])
-def test_the_factor_is_negative_only_if_opposite_units_are_asked_for(kind, opposite, factor):
-    plan = plan_of(kind(widths=[1], opposite=opposite), fan([0, 170], norms=[0.1, 0.4]))
+@pytest.mark.parametrize(("opposite", "angle", "factor"), [(False, 170, 0.25), (True, 170, -0.25), (True, 10, 0.25)])
+def test_the_factor_is_negative_only_if_opposite_units_are_asked_for(kind, opposite, angle, factor):
+    plan = plan_of(kind(widths=[1], opposite=opposite), fan([0, angle], norms=[0.1, 0.4]))
     assert plan.coefficients.tolist() == [[pytest.approx(factor)]]
+
+
+@BY_ANGLE
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rounding_may_take_a_cosine_past_1(kind, sign):
+    covariance = np.array([[1, sign * (1 + 1e-15)], [sign * (1 + 1e-15), 1]])
+    assert plan_of(kind(widths=[1]), Hidden(np.zeros(2), covariance, np.eye(2), has_bias=True)).kept.tolist() == [0]
+
+
+@BY_ANGLE
+@pytest.mark.parametrize("size", [1e-4, 1e4])
+def test_a_merge_that_is_exact_but_for_rounding_is_free_at_any_scale(kind, size):
+    layer = fan([0, 1e-5, 90, 90.2], norms=size * np.array([1, 2, 1, 2]))
+    assert plan_of(kind(budget=0), layer).kept.tolist() == [1, 2, 3]
 
 
 @BY_ANGLE
@@ -108,6 +124,7 @@ def test_what_cannot_work_is_refused(call, message):
 
 class Truncate(Merger):
     def plan(self, layer, limit):
+        assert not limit.forced, "With a budget, a merger keeps its own bounds, such as the widest angle."
         kept, removed = np.split(np.arange(len(layer)), [limit.fewest])
         return Plan(kept, removed, np.zeros((len(removed), len(kept))), centred=False)
 
@@ -121,6 +138,13 @@ def test_no_more_units_go_than_pass_on_held_out_records_with_a_margin(records, e
     layer = Hidden(np.zeros(101), np.eye(101) / 4, np.eye(101), has_bias=True)
     sample = Sample(layer.mean, layer.covariance, 4 * records, Sample(layer.mean, np.eye(101), records))
     assert len(validated_plan(Truncate(), layer, sample, Limit(error, 1, False)).removed) == removed
+
+
+def test_a_trial_counts_a_shift_in_the_held_out_mean():
+    layer, mean = Hidden(np.zeros(2), np.eye(2), np.eye(2), has_bias=True), np.array([0, 1.0])
+    sample = Sample(layer.mean, layer.covariance, 400, Sample(mean, np.eye(2), 100))
+    plans = [validated_plan(Truncate(), layer, sample, Limit(error, 1, False)) for error in (3.9, 4.1)]
+    assert [len(plan.removed) for plan in plans] == [0, 1]
 
 
 def test_six_held_out_records_are_too_few():
@@ -236,6 +260,11 @@ def test_each_reader_gets_its_own_part_of_the_refit(bias):
     torch.testing.assert_close(network(x), expected, rtol=0, atol=1e-4)
 
 
+class Mixed(nn.Sequential):
+    def forward(self, x):
+        return self[1](h := self[0](x)) + self[2](h[..., None])[..., 0]
+
+
 class Twisted(Forked):
     second = staticmethod(lambda sums, h: sums.relu())
 
@@ -246,6 +275,7 @@ class Twisted(Forked):
         (lambda: Twisted(nn.Linear(4, 5), nn.Linear(5, 2), nn.Linear(5, 3)), (3, 4), "after different activations"),
         (lambda: nn.Sequential(nn.Linear(4, 5), nn.Flatten(), nn.Linear(10, 2)), (3, 2, 4), "in several places"),
         (lambda: nn.Sequential(nn.Linear(4, 5), nn.Unflatten(1, (5, 1)), nn.Conv1d(5, 2, 1)), (3, 4), "several places"),
+        (lambda: Mixed(nn.Linear(4, 5), nn.Linear(5, 2), nn.Conv1d(5, 2, 1)), (3, 4), "in several places"),
         (lambda: nn.Sequential(nn.Conv1d(4, 5, 1), nn.Flatten(), nn.Linear(5, 2)), (3, 4, 1), "no hidden layer"),
     ],
 )
@@ -267,3 +297,30 @@ def test_single_examples_and_empty_batches_count_as_their_rows():
     x, merger = torch.randn(12, 6), LeastSquares(widths=[4])
     [apart], [together] = (merge_units(mlp(sizes=(6, 9)), data, merger) for data in ([x[:2], x[:0], *x[2:]], [x]))
     assert apart[1:] == pytest.approx(together[1:], rel=1e-3)
+
+
+def test_the_default_merges_twins_on_one_batch_of_many_examples():
+    network = mlp(nn.Tanh, sizes=(6, 5))
+    network[0].weight.data[1], network[0].bias.data[1] = network[0].weight[0], network[0].bias[0]
+    assert merge_units(network, [torch.randn(100, 6)])[0].after == 4
+
+
+def test_a_stream_of_batches_is_not_held_in_memory():
+    seen = []
+
+    def stream():
+        for place in range(3):
+            seen.append(place)
+            yield torch.randn(4, 6)
+
+    merge_units(mlp(), stream(), WeightNorm([4, 4]), forward=lambda model, x: (seen.append("run"), model(x))[1])
+    assert seen[-5:] == ["run", 1, "run", 2, "run"]
+
+
+def test_a_later_merge_keeps_a_share_of_the_first_width_and_names_the_units_in_order():
+    network, x, merger, heard = mlp(nn.Tanh, sizes=(6, 10)), torch.randn(400, 6), LeastSquares(100), {}
+    biases, groups = network[0].bias.tolist(), groups_of(network, x, merger)
+    statistics = measure(network, groups, [x])
+    merge(groups, statistics, merger, first_widths={"0": 40}, on_merge=heard.__setitem__)
+    assert (statistics["0"].held_out.records, network[0].out_features) == (pytest.approx(100, abs=2), 4)
+    assert heard == {"0": tuple(unit for unit, bias in enumerate(biases) if bias not in network[0].bias.tolist())}

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import plain_loop, small_prune_task
-from models import batches, mlp
+from helpers import fit, plain_loop, small_prune_task
+from models import Plain, batches, mlp
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
@@ -22,6 +22,17 @@ def test_a_run_has_only_the_metrics_of_its_methods():
     network = mlp()
     with regrow.attach(network, torch.optim.SGD(network.parameters()), GenerateAndTest(Magnitude())) as run:
         assert run.metrics() == {"regrow/parameters": 213, "regrow/replaced": 0}
+
+
+def test_a_layer_that_has_lost_nothing_yet_counts_towards_the_sparsity():
+    network = mlp(sizes=(6, 10))
+    run = plain_loop(network, [WeightPruner(Magnitude(), every=9)], batches(count=8), epochs=1)
+    assert [run.metrics()[f"regrow/sparsity{layer}"] for layer in ("", "/0", "/3")] == [0, 0, 0]
+
+
+def test_a_trainer_without_a_logger_has_the_metrics_at_the_end():
+    trainer = fit(Plain(mlp()), WeightPruner(Magnitude(), every=1, amount=19), data=batches(), max_steps=2)
+    assert trainer.callback_metrics["regrow/parameters"] == 213 - 38
 
 
 def test_two_replacers_add_up():

@@ -6,7 +6,7 @@ import scipy.stats
 from made_up import Job, compared
 
 from regrow.errors import InputError, SettingWarning
-from regrow.results import Result
+from regrow.results import Comparison, Result
 from regrow.results.arm import Arm
 from regrow.results.score import Score, usual_direction
 from regrow.results.statistics import Estimate, estimate
@@ -122,3 +122,15 @@ def test_the_default_question_is_that_of_most_jobs_and_a_direction_stays_with_it
     assert compared(*jobs, metric="cost", last=0, also=[], plot=["mse"]).score == ("cost", 0, "min", (), ("mse",))
     assert compared(*jobs, direction="min").score.direction == "min"
     assert compared(Job(gain=[1])).score == ("gain", 0, None, (), ())
+
+
+def test_jobs_without_rows_have_no_metric():
+    assert Score.of({"metric": None, "last": 0}, []).metric == ""
+
+
+def test_missing_and_diverged_seeds_are_in_order():
+    unfinished = Job("seed=15", mse=[1, 1])
+    unfinished.finished = False
+    arm = Arm([Job("seed=7", mse=[np.inf, np.inf, NAN]), unfinished])
+    (row,) = Comparison({"a": arm}).rows
+    assert (arm.missing, row.missing, row.diverged) == ([15, 16], [9, 15, 16], [7, 8])

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from made_up import Job, config_of
@@ -39,6 +41,7 @@ def jobs():
         ({"task.hidden": [2, 2]}, None, "4"),
         ({"task.hidden": [[2], [3]]}, None, "5"),
         ({"seed": 5}, None, "2"),
+        ({"method": "prune"}, None, "456"),
         ({"pruner": "a", "task.lr": 1}, "pruner=none", "024"),
         ({"pruner": "a", "task.lr": 1, "seed": 0}, "pruner=none", "04"),
         ({"pruner": "a", "pruner.p": 1}, "pruner=b", "46"),
@@ -74,7 +77,8 @@ def test_a_baseline_is_one_value_for_each_key(text):
         ("pruner=none", ["", "pruner=a task.extra=1"], [0, None]),
         ("pruner=a", ["pruner=a pruner.p=1", "pruner=b pruner.p=2"], [0, 0]),
         ("pruner=a", ["pruner=a pruner.p=1", "pruner=a pruner.p=2", "pruner=b pruner.p=2"], [0, 1, 1]),
-        ("pruner=a", ["pruner=a", "pruner=b callbacks.pruner._target_=regrow.callbacks.BCAP"], [0, 0]),
+        ("pruner=none", ["task.extra=1", "pruner=a"], [0, None]),
+        ("pruner=a", ["pruner=a", "pruner=b", "pruner=b callbacks.pruner._target_=a.BCAP"], [0, 0, 0]),
     ],
 )
 def test_a_methods_baseline_is_the_nearest_that_differs_in_nothing_else(baseline, lines, expected):
@@ -107,6 +111,21 @@ def test_a_methods_baseline_is_the_nearest_that_differs_in_nothing_else(baseline
 def test_a_difference_is_named_once_and_only_if_it_had_an_effect(first, second, keys, problem):
     pair = [Job(first), Job(second)]
     assert (differing(pair), unlike(pair)) == (keys.split(), problem.split())
+
+
+def test_a_key_that_is_set_apart_from_its_original_in_one_job_is_a_difference():
+    first, second = (Job(f"pruner=a schedule.amount={amount}") for amount in (1, 2))
+    edited = Job("pruner=a schedule.amount=1 callbacks.pruner.amount=3")
+    assert differing([first, edited]) == unlike([first, edited]) == ["callbacks.pruner.amount"]
+    assert unlike([second, edited]) == ["schedule.amount"]
+
+
+def test_a_key_that_only_some_jobs_of_an_option_have_is_a_difference():
+    assert differing([Job("pruner=a pruner.p=1"), Job("pruner=a"), Job("pruner=b")]) == ["pruner", "pruner.p"]
+
+
+def test_the_method_comes_before_any_setting():
+    assert differing([Job("pruner=a steps=1"), Job("pruner=a callbacks.pruner._target_=a.BCAP")]) == ["method", "steps"]
 
 
 def test_differences_come_in_order_of_how_much_they_tell():
@@ -157,13 +176,21 @@ def test_only_our_own_classes_lose_their_paths():
 
 
 def test_loaded_jobs_are_pooled_and_ordered_with_none_first_and_numbers_by_size(tmp_path, monkeypatch):
-    lines = ["task.size=b", "task.size=10", "task.size=none", "task.size=9", "task.size=9 seed=1", "task.size=a", ""]
+    lines = [
+        "task.size=b",
+        "task.size=10",
+        "task.size=none",
+        "task.size=9.5",
+        "task.size=9.5 seed=1",
+        "task.size=a",
+        "",
+    ]
     for place, line in enumerate(lines):
         Job(line, mse=[place]).store(tmp_path / str(place))
     monkeypatch.setenv("HOME", str(tmp_path))
     frame = Sweep.load("~").frame()
     assert frame.mse.to_dict() == dict(enumerate([2, 6, 3, 4, 1, 5, 0]))
-    assert frame.loc[3, ["method", "task.size", "seed"]].tolist() == ["task.size=9", 9, 1]
+    assert frame.loc[3, ["method", "task.size", "seed"]].tolist() == ["task.size=9.5", 9.5, 1]
     (tmp_path / "jobs.json").write_text(json.dumps({"pair": ["1", "5"]}))
     assert [job.folder.name for job in Sweep.listed(tmp_path, tmp_path / "jobs.json").arms["pair"].results] == [*"15"]
 
@@ -225,6 +252,14 @@ def test_a_folder_is_made_or_its_key_is_named(tmp_path):
     assert writable(writable(tmp_path / "a" / "b")) == tmp_path / "a" / "b"
     with pytest.raises(InputError, match="Set results_dir to"):
         writable(Path(__file__) / "a")
+
+
+def test_a_folder_that_takes_no_file_is_refused(tmp_path, monkeypatch):
+    """Permissions would not stop root."""
+    monkeypatch.setattr(tempfile, "TemporaryFile", probe := mock.Mock(side_effect=OSError(30, "Read-only")))
+    with pytest.raises(InputError, match="Read-only"):
+        writable(tmp_path)
+    probe.assert_called_once_with(dir=tmp_path)
 
 
 def test_the_package_has_only_its_public_names():

@@ -78,6 +78,7 @@ def test_a_lone_named_method_is_the_best_but_is_not_marked():
     assert comparison.table()[["method", "mean", "seeds", "best"]].values.tolist() == [
         ["a|<b>\n[*]", 1234.5678, 1, True]
     ]
+    assert comparison.csv().startswith("method,mean,")
     assert comparison.text().splitlines() == [
         "toy: acc at the end, higher is better",
         "method     mean  95% interval  seeds",
@@ -88,6 +89,21 @@ def test_a_lone_named_method_is_the_best_but_is_not_marked():
         r"method & acc & seeds \\",
         r"a\textbar{}\textless{}b\textgreater{} {[}{*}{]} & $1235$ & 1 \\",
     ]
+
+
+def test_named_methods_keep_their_names_and_the_higher_of_two_is_marked():
+    comparison = Comparison(
+        {"task.lr=0.5": Arm([Job("task.lr=0.5", acc=[1])]), "ours": Arm([Job("task.lr=2", acc=[2])])}
+    )
+    assert comparison.latex().splitlines()[6:8] == [r"task.lr=0.5 & $1$ & 1 \\", r"ours & $\mathbf{2}$ & 1 \\"]
+    assert [line.endswith("best") for line in comparison.text().splitlines()[2:]] == [False, True]
+    assert [line.split(",")[-1] for line in comparison.csv().splitlines()] == ["task.lr", "0.5", "2.0"]
+
+
+def test_a_blank_line_parts_blocks_and_a_single_pair_needs_no_note():
+    jobs = [Job(f"steps={steps} pruner={pruner}", gain=[1]) for steps in (1, 2) for pruner in ("none", "a")]
+    lines = compared(*jobs, baseline="pruner=none").text().splitlines()[2:-1]
+    assert [line.split("  ")[-1].strip() for line in lines] == ["baseline", "-", "", "baseline", "-"]
 
 
 def test_a_metric_with_no_direction_has_a_caveat_only_among_rivals():
@@ -102,6 +118,7 @@ def test_a_setting_that_a_row_lacks_is_blank_and_no_text_is_a_formula():
     jobs = [Job(f"task.note='{text}'", mse=[1]) for text in ("+a", "-a", "@a", "a=")]
     comparison = compared(*jobs, Job(mse=[1]))
     assert [line.split(",")[-1] for line in comparison.csv().splitlines()[1:]] == ["'+a", "'-a", "'@a", "a=", ""]
+    assert Comparison({" =1": Arm([Job()])}).csv().splitlines()[1].startswith("' =1,")
     comparison = compared(Job("pruner=a pruner.p=1"), Job("pruner=a pruner.p=2"), Job("pruner=b"))
     assert comparison.latex().splitlines()[8] == r"b & -- & $1$ & 1 \\"
 
