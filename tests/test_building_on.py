@@ -10,7 +10,7 @@ from regrow.data.classification import Iris
 from regrow.data.mnist import EvenOdd
 from regrow.errors import InputError
 from regrow.jobs import load_network
-from regrow.jobs.fitting import read
+from regrow.jobs.archives import read
 from regrow.tasks import PermutedMnist, SlowRegression, Synthetic
 from regrow.tasks.base import StreamTask
 

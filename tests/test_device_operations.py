@@ -86,9 +86,8 @@ def test_the_tasks_on_data(data_dir):
 
 
 def test_the_plasticity_tasks_take_few_launches_a_step(data_dir):
-    """A step at a time, they would take 30 and 60."""
     permuted = PermutedMnist([0], 800, data_dir=data_dir, hidden=[20] * 3, lr=1e-3)
-    for task, most in (SlowRegression([0, 1], 1000), 9), (permuted, 18):
+    for task, most in (SlowRegression([0, 1], 1000), 9), (permuted, 21):
         with use_kernels(False), Operations() as operations:
             fit(task)
         assert operations.launches / task.steps < most

@@ -34,10 +34,9 @@ def test_a_window_of_sgd_equals_autograd_step_by_step(path, activation, sizes, l
             np.testing.assert_allclose(a[1], b.detach(), atol=1e-4)
 
 
-@pytest.mark.parametrize("lr", [0.01, 0.1, 0.3, 1, 30])
+@pytest.mark.parametrize("lr", [0.01, 30])
 @pytest.mark.parametrize("sizes", [(20, 5, 1), (12, 16, 16, 16, 4)])
 def test_the_torch_path_diverges_exactly_where_the_kernel_does(sizes, lr):
-    """Its guesses at a block's late steps can be wild where the steps themselves are not."""
     network, outputs = Perceptron(sizes, "relu"), []
     for kernels in True, False:
         torch.manual_seed(0)

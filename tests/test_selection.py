@@ -39,7 +39,7 @@ def jobs():
         ({"task.lr": 2}, None, "15"),
         ({"pruner": ["a", "b"], "task.lr": 1}, None, "46"),
         ({"task.hidden": [2, 2]}, None, "4"),
-        ({"task.hidden": [[2], [3]]}, None, "5"),
+        ({"task.hidden": [[2], [2, 2]]}, None, "45"),
         ({"seed": 5}, None, "2"),
         ({"method": "prune"}, None, "456"),
         ({"pruner": "a", "task.lr": 1}, "pruner=none", "024"),

@@ -4,24 +4,36 @@ One output means squared error; several mean softmax cross-entropy.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from regrow.ops import relaxation, traces
+from regrow.ops import traces
 from regrow.ops.backend import at_once, has_kernel
 from regrow.ops.kernels import online
 from regrow.ops.kernels.padding import padded
 from regrow.ops.kernels.simd import LANES
-from regrow.ops.relaxation import Activation
+
+
+class Activation(NamedTuple):
+    code: int
+    function: Callable[..., Tensor]
+    """Takes `out`."""
+    backward: Callable[[Tensor, Tensor], Tensor]
+    """From the loss's slope at the function's value, and that value."""
+
 
 ACTIVATIONS = {
-    "relu": Activation(online.RELU, torch.relu, lambda h: (h > 0).to(h.dtype)),
-    "tanh": Activation(online.TANH, torch.tanh, lambda h: 1 - h * h),
-    "sigmoid": Activation(online.SIGMOID, torch.sigmoid, lambda h: h * (1 - h)),
+    "relu": Activation(
+        online.RELU, partial(torch.clamp, min=0), partial(torch.ops.aten.threshold_backward, threshold=0)
+    ),
+    "tanh": Activation(online.TANH, torch.tanh, torch.ops.aten.tanh_backward),
+    "sigmoid": Activation(online.SIGMOID, torch.sigmoid, torch.ops.aten.sigmoid_backward),
 }
 
 
@@ -49,14 +61,16 @@ class Perceptron:
 
     def layers(self, parameters: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's weights [S, outputs, inputs] and bias [S, outputs]."""
+        return [(block[:, :-1].mT, block[:, -1]) for block in self._blocks(parameters)]
+
+    def _blocks(self, parameters: Tensor) -> list[Tensor]:
         parts = zip(parameters.split(self._areas, dim=1), pairwise(self.sizes), strict=True)
-        blocks = [part.unflatten(1, (inputs + 1, -1))[..., :outputs] for part, (inputs, outputs) in parts]
-        return [(block[:, :-1].mT, block[:, -1]) for block in blocks]
+        return [part.unflatten(1, (inputs + 1, -1))[..., :outputs] for part, (inputs, outputs) in parts]
 
     def descend(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
         """Steps `p <- p - lr * (gradient + l2 * p)` in place, over `x` [S, N, inputs] and `y` [S, N]."""
         if not has_kernel(parameters):
-            return self._relax(self.layers(parameters), x, y, lr, l2)
+            return self._descend_in_torch(parameters, x, y, lr, l2)
         rooms = [x.shape[1] * count + LANES for count in self.sizes[1:]]
         flat = x.new_empty((len(x), len(Record._fields), sum(rooms)))
         online.descend(flat, parameters, self._plan, x, y, self.activation.code, lr, 1 - lr * l2)
@@ -64,13 +78,9 @@ class Perceptron:
         sums, values, slopes, incoming, outgoing = zip(*parts, strict=True)
         return Record(sums, values, slopes, incoming.__getitem__, outgoing.__getitem__)
 
-    def _relax(self, layers: relaxation.Layers, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
-        initial = [weights.clone() for weights, _ in layers]
-        examples = zip(x.split(traces.BLOCK, dim=1), y.split(traces.BLOCK, dim=1), strict=True)
-        blocks = [relaxation.descend(layers, self.activation, *own, lr, 1 - lr * l2) for own in examples]
-        sums, values, slopes = (
-            tuple(torch.cat(layer, dim=1) for layer in zip(*field, strict=True)) for field in zip(*blocks, strict=True)
-        )
+    def _descend_in_torch(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
+        initial = [weights.clone() for weights, _ in self.layers(parameters)]
+        sums, values, slopes = self._steps(self._blocks(parameters), x, y, lr, 1 - lr * l2)
 
         def sizes(layer: int, dim: int) -> Tensor:
             """Only when asked for, since they take a pass over the weights for every step."""
@@ -83,6 +93,37 @@ class Perceptron:
             return torch.cat(parts, dim=1)
 
         return Record(sums, values, slopes, lambda layer: sizes(layer, 3), lambda layer: sizes(layer + 1, 2))
+
+    def _steps(self, blocks: list[Tensor], x: Tensor, y: Tensor, lr: float, keep: float) -> list[tuple[Tensor, ...]]:
+        """The sums, values and slopes, in five launches a layer for each step. None waits for the device."""
+        if is_regression := self.sizes[-1] == 1:
+            offsets = -2 * y[..., None]
+        else:
+            offsets = -(torch.arange(self.sizes[-1], device=x.device) == y[..., None]).to(x.dtype)
+        # What each layer reads ends in a 1, so that one product takes in the bias too.
+        levels = [functional.pad(x, (0, 1), value=1), *(x.new_ones(*y.shape, size + 1) for size in self.sizes[1:-1])]
+        hidden, backwards = [level[..., :-1] for level in levels[1:]], [block[:, :-1].mT for block in blocks[1:]]
+        all_sums, all_slopes = [], []
+        steps = 1 if lr else x.shape[1]
+        for offset, *rows in zip(*(part.split(steps, dim=1) for part in (offsets, *levels, *hidden)), strict=True):
+            inputs, values = rows[: len(levels)], rows[len(levels) :]
+            sums = [torch.bmm(inputs[0], blocks[0])]
+            for value, row, block in zip(values, inputs[1:], blocks[1:], strict=True):
+                self.activation.function(sums[-1], out=value)
+                sums.append(torch.bmm(row, block))
+            slopes = [offset.add(sums[-1], alpha=2) if is_regression else offset + sums[-1].softmax(dim=2)]
+            for value, weights in zip(values[::-1], backwards[::-1], strict=True):
+                slopes.insert(0, self.activation.backward(torch.bmm(slopes[0], weights), value))
+            for block, row, slope in zip(blocks, inputs, slopes, strict=True):
+                if lr:
+                    block.baddbmm_(row.mT, slope, beta=keep, alpha=-lr)
+            all_sums.append(sums)
+            all_slopes.append(slopes)
+        return [joined := _joined(all_sums), (*hidden, joined[-1]), _joined(all_slopes)]
+
+
+def _joined(rows: list[list[Tensor]]) -> tuple[Tensor, ...]:
+    return tuple(torch.cat(layer, dim=1) for layer in zip(*rows, strict=True))
 
 
 def weight_path(initial: Tensor, inputs: Tensor, slopes: Tensor, lr: float, l2: float) -> Tensor:

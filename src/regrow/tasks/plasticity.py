@@ -101,7 +101,8 @@ class _Online(StreamTask):
         first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
         x, y = self.stream(first, self.position)
         if hidden := self.network.descend(self.flat, x, y, 0.0, 0.0).values[:-1]:
-            dead = (self.network.activation.derivative(torch.cat(hidden, dim=2)) < 0.01).all(dim=1)
+            values = torch.cat(hidden, dim=2)
+            dead = (self.network.activation.backward(torch.ones_like(values), values) < 0.01).all(dim=1)
             row["dead_pct"] = 100 * dead.sum(dim=1).cpu().double() / dead.shape[1]
             singular = np.linalg.svd(hidden[-1].nan_to_num(0, 0, 0).cpu().double().numpy(), compute_uv=False)
             ranks = np.exp(scipy.special.entr(singular / (singular.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=1))
