@@ -87,6 +87,9 @@ class Scoring(Method[ModelWeights]):
         part.forget_mask()
         return remaining
 
+    def _part_state(self) -> Saved:
+        return {}  # Nothing resumes, and masks kept here would pile up until the next garbage collection.
+
     def _new_trace(self) -> Tensor | None:
         trace = self.criterion.initial(self.part.view)
         return None if trace is None else Field.of(trace).initial

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from regrow.criteria import Criterion
 from regrow.engine.ranking import Ranking
-from regrow.models.blocks import Chain, find_blocks
+from regrow.models.blocks import Chain, find_blocks, release_memory
 from regrow.models.weights import Weight
 from regrow.oneshot.masks import PackedMasks
 from regrow.oneshot.refit import Products, input_products, refitted
@@ -80,6 +80,7 @@ class Shot:
             elif self.refit:
                 for run in passes:
                     run()
+        release_memory()
         self.not_refitted += [
             weight.layer_name
             for weight in weights
