@@ -1,8 +1,10 @@
 """Runs the commands as a user would, on small jobs."""
 
+import multiprocessing
+import os
 import signal
-import subprocess
 import sys
+import time
 from unittest import mock
 
 import pytest
@@ -22,6 +24,39 @@ IRIS = "task=bcap_iris task.epochs=20 task.hidden=[30] task.dropout=0.1 schedule
 
 def same_bits(first, second):
     assert_frame_equal(first.reset_index(drop=True), second.reset_index(drop=True), check_exact=True)
+
+
+class Started:
+    """The command in a process of its own. It is forked from one that has imported Lightning, which takes seconds."""
+
+    def __init__(self, arguments, cwd):
+        forks = multiprocessing.get_context("forkserver")
+        forks.set_forkserver_preload(["lightning", "numba", "pandas"])
+        self._output, end = forks.Pipe(duplex=False)
+        self._process = forks.Process(target=self._main, args=(arguments, cwd, end))
+        self._process.start()
+        end.close()
+
+    @staticmethod
+    def _main(arguments, cwd, output):
+        for stream in 1, 2:
+            os.dup2(output.fileno(), stream)
+        os.chdir(cwd)
+        sys.argv = ["regrow", *arguments]
+        run.main()
+
+    def signal_at_first_checkpoint(self, results_dir, number):
+        while not list(results_dir.glob("*/checkpoint.ckpt")):
+            assert self._process.is_alive(), self.finish()
+            time.sleep(0.01)
+        os.kill(self._process.pid, number)
+
+    def finish(self):
+        """Its exit status, and what it printed."""
+        with open(self._output.fileno(), closefd=False) as output:
+            printed = output.read()
+        self._process.join()
+        return self._process.exitcode, printed
 
 
 class Command:
@@ -70,9 +105,8 @@ class Command:
             self(line)
         assert stopped.value.code == 130
 
-    def start(self, line, **options):
-        command = [sys.executable, "-m", "regrow.cli.run", *self.arguments(line)]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    def start(self, line, cwd="."):
+        return Started(self.arguments(line), cwd)
 
     def jobs(self):
         return [Result(path.parent) for path in sorted(self.results_dir.glob("*/provenance.json"))]

@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import time
 
 import pytest
 from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC, same_bits
@@ -39,12 +38,10 @@ def test_a_seed_has_the_same_bits_alone_among_others_on_two_threads_and_resumed(
 def test_a_stopped_process_fails_and_resumes_to_the_same_bits(regrow, number):
     line = "runs=1 steps=3e6 estimator=random"
     process = regrow.start(f"{line} checkpoint_seconds=0.05")
-    while not list(regrow.results_dir.glob("*/checkpoint.ckpt")):
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.01)
-    process.send_signal(number)
-    assert "Traceback" not in process.communicate()[0]
-    assert process.returncode in (128 + number, -number)
+    process.signal_at_first_checkpoint(regrow.results_dir, number)
+    status, output = process.finish()
+    assert "Traceback" not in output
+    assert status in (128 + number, -number)
     assert not regrow.jobs()[0].finished
     same_bits(regrow.result(line).metrics, regrow.elsewhere("whole").result(line).metrics)
 
@@ -93,8 +90,8 @@ def test_networks_are_trained_once_for_each_recipe_and_seed(regrow, monkeypatch)
 
 def test_two_processes_share_one_job_and_its_networks(regrow):
     processes = [regrow.start(f"{PRUNE} runs=2") for _ in range(2)]
-    outputs = [process.communicate()[0] for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], outputs
+    statuses, outputs = zip(*(process.finish() for process in processes), strict=True)
+    assert statuses == (0, 0), outputs
     assert sorted("already finished" in output for output in outputs) == [False, True]
     assert sorted("training 2 networks" in output for output in outputs) == [False, True]
 

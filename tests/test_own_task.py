@@ -1,6 +1,6 @@
 """`task=custom`, against plain Lightning scripts."""
 
-import time
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -167,11 +167,9 @@ def test_an_error_in_the_users_code_shows_its_traceback(regrow, fault, error, sw
 def test_a_terminated_process_resumes_to_the_same_bits(regrow):
     line = f"{STATEFUL} trainer.max_epochs=40 runs=1 pruner=gradient schedule.every=5"
     process = regrow.start(f"{line} checkpoint_seconds=0", cwd=Path(own_task.__file__).parent)
-    while not list(regrow.results_dir.glob("*/checkpoint.ckpt")):
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.01)
-    process.terminate()
-    assert ("Traceback" in process.communicate()[0], process.returncode) == (False, 143)
+    process.signal_at_first_checkpoint(regrow.results_dir, signal.SIGTERM)
+    status, output = process.finish()
+    assert ("Traceback" in output, status) == (False, 143)
     STEPS.clear()
     resumed = regrow.result(line)
     assert 0 < len(STEPS) < 240
