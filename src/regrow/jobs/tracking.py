@@ -60,6 +60,8 @@ class Wandb(WandbLogger):
         settings = {key: own.get(key, value) for key, value in defaults.items()}
         ours = {"project": own.get("project", "regrow"), "resume": None if offline else own.get("resume", "allow")}
         super().__init__(**ours | given | {"mode": mode, "settings": settings | given.get("settings", {})})
+        if "anonymous" not in given:  # WandbLogger always passes it, and wandb warns of that.
+            self._wandb_init.pop("anonymous", None)
 
     def log_hyperparams(self, params: Any) -> None:
         super().log_hyperparams(public(params if isinstance(params, Mapping) else vars(params)))
