@@ -18,7 +18,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from regrow.cli.dashboard import SECTIONS, workspace
 from regrow.jobs.privacy import HIDDEN, public
-from regrow.jobs.tracking import Wandb
+from regrow.jobs.tracking import Wandb, wandb_run
 from regrow.results import Result
 from regrow.tasks import MnistPrune, Synthetic
 
@@ -65,6 +65,14 @@ def test_each_job_has_one_run_with_its_name_group_config_and_intervals(regrow):
         for private in f'"{getpass.getuser()}"', regrow.results_dir.parent.name, "made up data":
             assert private not in kept
         assert not re.search(rf"\b{re.escape(socket.gethostname())}\b", kept)
+
+
+def test_a_run_collects_nothing_about_the_code_or_the_machine(tmp_path, capsys):
+    with wandb_run(logger := Wandb(save_dir=tmp_path)):
+        used = logger.experiment.settings
+    off = used.disable_code, used.disable_git, used.x_disable_meta, used.x_disable_stats, used.x_disable_machine_info
+    assert all(off)
+    assert (used.x_save_requirements, used.console, capsys.readouterr().err) == (False, "off", "")
 
 
 def test_a_run_fails_and_resumes_with_its_job(regrow):

@@ -104,7 +104,8 @@ def test_a_sweep_outlives_the_server_and_is_uploaded_later(regrow, server):
     printed = regrow(f"-m {OURS} task.lr=0.01,0.003 logger.online=true +logger.wandb.settings.finish_timeout=0.3")
     assert len(re.findall("Warning: wandb's server is unreachable .*regrow-sync results_dir='.*results'", printed)) == 2
     assert [job.finished for job in regrow.jobs()] == [True, True]
-    assert len(server.runs) == 1
+    tried = [job.provenance["run_id"] in "".join(server.received) for job in regrow.jobs()]
+    assert (len(server.runs), sorted(tried)) == (1, [False, True])
 
     server.failing = lambda operation, text: None
     assert "2 uploaded" in upload(regrow)
