@@ -11,6 +11,7 @@ import pytest
 import torch
 from commands import IRIS, PRUNE, SYNTHETIC, same_bits
 from own_task import LINE
+from test_own_task import EARLY
 from test_stored import FORMAT_1
 
 from regrow.cli import summary
@@ -118,6 +119,18 @@ def test_a_damaged_final_state_is_not_loaded_or_built_on_and_can_be_made_again(r
     job.metrics_path.unlink()
     same_bits(regrow.result(f"{line} runs=1").metrics, rows)
     torch.testing.assert_close(load_network(job.folder).state_dict(), weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("ending", ["", EARLY], ids=["whole", "stopped early"])
+@pytest.mark.parametrize(("name", "harm"), [("network-seed-0.pt", Path.unlink), ("checkpoint.ckpt", truncate)])
+def test_a_custom_job_makes_either_of_its_final_files_again(regrow, ending, name, harm):
+    job = regrow.result(line := f"{LINE} runs=1 trainer.max_epochs=4 {ending}")
+    rows = job.metrics
+    harm(job.folder / name)
+    job.metrics_path.unlink()
+    assert "checkpoint.ckpt" in regrow(line)
+    same_bits(Result(job.folder).metrics, rows)
+    verify_archive(job.folder / name, "")
 
 
 @pytest.mark.parametrize("line", [SMALL, f"{IRIS} runs=2"], ids=["stream", "classifier"])

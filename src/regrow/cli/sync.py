@@ -24,7 +24,8 @@ def main() -> None:
             raise InputError(f"There is no key {min(unknown)}. Give results_dir, entity or project.")
         results = results_folder(given.pop("results_dir", "results"))
         if not (runs := stored_runs(results)):
-            raise InputError(f"{results} has no offline wandb runs. Set results_dir to the folder that holds the jobs.")
+            cause = "has no offline wandb runs" if results.exists() else "does not exist"
+            raise InputError(f"{results} {cause}. Set results_dir to the folder that holds the jobs.")
         waiting = [run for run in runs if not is_uploaded(run)]
         ready = [run for run in waiting if not is_running(run)]
         uploaded = _upload(ready, [f"--{key}={value}" for key, value in given.items()]) if ready else 0

@@ -9,6 +9,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.loops import _FitLoop
 
 from regrow.errors import SettingWarning
+from regrow.files import back_up
+from regrow.jobs import archives
 from regrow.jobs.fitting import Checkpointer, JobTrainer, save_checkpoint
 from regrow.jobs.loose import LooseState
 from regrow.jobs.recording import Recorder, replay
@@ -45,10 +47,22 @@ class EpochCheckpointer(Checkpointer):
         self.can_go_on = False
         """Whether a longer fresh run would pass through the state in `pending`."""
         self._resumed: dict[str, Any] | None = None
-        self._saving = False
+        self._saving = self._last = False
 
     def install(self, trainer: EpochTrainer) -> None:
         self.trainer, trainer.fit_loop = trainer, _Epochs(trainer.fit_loop, self)
+
+    def resumable(self) -> bool:
+        """This run's final checkpoint is not, and is met only if the seed's network has been lost since."""
+        if not archives.usable(self.path):
+            return False
+        if final := archives.read(self.path, weights_only=False)["regrow"]["final_under"] == self._limits():
+            print(f"{self.path} has no epoch left to go on with, so its seed starts again.", file=sys.stderr)
+            back_up(self.path)
+        return not final
+
+    def _limits(self) -> list[int | None]:
+        return [self.trainer.max_epochs, self.trainer.max_steps]
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self.act_if_overdue()
@@ -74,7 +88,7 @@ class EpochCheckpointer(Checkpointer):
                 warnings.warn(f"{message} Delete {self.path} to start it again.", SettingWarning, stacklevel=1)
 
     def after_epoch(self, last: bool, whole: bool) -> None:
-        self._saving = True  # A user's ModelCheckpoint needs none of our additions.
+        self._saving, self._last = True, last  # A user's ModelCheckpoint needs none of our additions.
         if last:
             save_checkpoint(self.trainer, self.pending)
             keeps_best = len(self.trainer.checkpoint_callbacks) > 1  # Its files would stay with the shorter run.
@@ -91,6 +105,7 @@ class EpochCheckpointer(Checkpointer):
                 "logged": self.recorder.logged,
                 "loose": self._loose.dumps(),
                 "length_was_read": read,
+                "final_under": self._limits() if self._last else None,
             }
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:

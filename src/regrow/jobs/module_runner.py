@@ -88,9 +88,9 @@ class ModuleRunner(Runner):
         frames, seconds = [], torch.zeros(2, dtype=torch.float64)
         for part in parts:
             own = run._replace(seed=part.seeds[0])
-            if part.network.exists() and not archives.usable(part.network):
-                back_up(part.checkpoint)  # It has no epoch left, and so cannot be resumed.
-            if not part.network.exists():
+            if part.network.exists() and part.checkpoint.exists() and not archives.usable(part.checkpoint):
+                back_up(part.network)  # Only a new fit makes the checkpoint again.
+            if not archives.usable(part.network):
                 with logging_to(self.config, own) as loggers:
                     self._fit(part, loggers)
             stored = archives.read(part.network, weights_only=False)
@@ -113,7 +113,7 @@ class ModuleRunner(Runner):
             [*pacing(self.config, callbacks), *callbacks, validated, checkpointer], all_loggers, folder, f"seed {seed}"
         )
         checkpointer.install(trainer)
-        resume = archives.usable(part.checkpoint)
+        resume = checkpointer.resumable()
         with _seeded(seed), guarded(checkpointer):
             _set_rng_states(generators)
             trainer.fit(module, datamodule=data, ckpt_path=part.checkpoint if resume else None, weights_only=False)

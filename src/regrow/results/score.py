@@ -39,7 +39,7 @@ class Score(NamedTuple):
 
     def __str__(self) -> str:
         part = f"over the last {100 * self.last:g}% of the run"
-        return f"{self.metric} " + {0.0: "at the end", 1.0: "over the whole run"}.get(self.last, part)
+        return f"{self.metric or 'no metric'} " + {0.0: "at the end", 1.0: "over the whole run"}.get(self.last, part)
 
 
 def check(asked: Mapping[str, Any]) -> None:

@@ -50,7 +50,9 @@ class Sweep:
         """
         folder = Path(results_dir).expanduser()
         if not (results := list(_readable_jobs(folder))):
-            raise InputError(f"{folder} holds no results. Set results_dir to the folder that the jobs wrote to.")
+            raise InputError(
+                f"{folder} holds no results that can be read. Set results_dir to the folder that the jobs wrote to."
+            )
         sweep = cls.of(chosen(results, where or {}, baseline))
         return cls(dict(sorted(sweep.arms.items(), key=lambda item: _place(item[1], sweep.varying))))
 
