@@ -14,8 +14,13 @@ from regrow.merging import Merger
 from regrow.ops import use_kernels
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Each full collection would walk all that the libraries have imported.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # Each full collection would walk all that the libraries have imported.
+    found = yield
+    gc.freeze()
+    gc.enable()
+    return found
 
 
 @pytest.fixture(params=[True, False], ids=["kernels", "torch"])

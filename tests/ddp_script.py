@@ -1,5 +1,6 @@
 """Run by test_model_pruning.py. Two processes train on different data, and each saves what it ends with."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from regrow.callbacks import BCAP
 from regrow.merging import LeastSquares
 
+gc.freeze()
 DDP = {"strategy": "ddp", "devices": 2, "max_epochs": 3}
 folder, results = Path(sys.argv[1]), {}
 for name, make in (METHODS | {"bcap": lambda: [BCAP(LeastSquares(widths=[5, 4]))]}).items():

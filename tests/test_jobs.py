@@ -2,9 +2,12 @@
 
 import shutil
 import signal
+from pathlib import Path
 
+import own_task
 import pytest
 from commands import IRIS, PERMUTED, PRUNE, REGRESSION, SYNTHETIC, same_bits
+from test_own_task import STATEFUL
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from regrow.criteria import Activation
@@ -36,7 +39,7 @@ def test_a_seed_has_the_same_bits_alone_among_others_on_two_threads_and_resumed(
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=["int", "term", "kill"])
 def test_a_stopped_process_fails_and_resumes_to_the_same_bits(regrow, number):
-    line = "runs=1 steps=3e6 estimator=random"
+    line = "runs=1 steps=2e6 estimator=random"
     process = regrow.start(f"{line} checkpoint_seconds=0.05")
     process.signal_at_first_checkpoint(regrow.results_dir, number)
     status, output = process.finish()
@@ -86,6 +89,19 @@ def test_networks_are_trained_once_for_each_recipe_and_seed(regrow, monkeypatch)
     regrow(f"{PRUNE} pruner=random runs=3")
     regrow(f"{PRUNE} pruner=random runs=1 task.lr=0.01")
     assert trained == [(0, 1), (2,), (0,)]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_a_users_task_that_is_terminated_resumes_to_the_same_bits(regrow):
+    line = f"{STATEFUL} trainer.max_epochs=40 runs=1 pruner=gradient schedule.every=5"
+    process = regrow.start(f"{line} checkpoint_seconds=0", cwd=Path(own_task.__file__).parent)
+    process.signal_at_first_checkpoint(regrow.results_dir, signal.SIGTERM)
+    status, output = process.finish()
+    assert ("Traceback" in output, status) == (False, 143)
+    own_task.STEPS.clear()
+    resumed = regrow.result(line)
+    assert 0 < len(own_task.STEPS) < 240
+    same_bits(resumed.metrics, regrow.elsewhere("whole").result(line).metrics)
 
 
 def test_two_processes_share_one_job_and_its_networks(regrow):

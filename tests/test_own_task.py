@@ -1,8 +1,5 @@
 """`task=custom`, against plain Lightning scripts."""
 
-import signal
-from pathlib import Path
-
 import numpy as np
 import own_task
 import pandas as pd
@@ -162,18 +159,6 @@ def test_an_error_in_the_users_code_shows_its_traceback(regrow, fault, error, sw
     shown = "".join(regrow.capsys.readouterr())
     assert stop.value.code
     assert all(part in shown for part in ("Traceback", 'own_task.py", line', error))
-
-
-def test_a_terminated_process_resumes_to_the_same_bits(regrow):
-    line = f"{STATEFUL} trainer.max_epochs=40 runs=1 pruner=gradient schedule.every=5"
-    process = regrow.start(f"{line} checkpoint_seconds=0", cwd=Path(own_task.__file__).parent)
-    process.signal_at_first_checkpoint(regrow.results_dir, signal.SIGTERM)
-    status, output = process.finish()
-    assert ("Traceback" in output, status) == (False, 143)
-    STEPS.clear()
-    resumed = regrow.result(line)
-    assert 0 < len(STEPS) < 240
-    same_bits(resumed.metrics, regrow.elsewhere("whole").result(line).metrics)
 
 
 EARLY = "+callbacks.stop={_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:val_loss,min_delta:9,patience:1}"

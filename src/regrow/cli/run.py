@@ -17,7 +17,7 @@ from regrow.cli import plugins
 from regrow.cli.arguments import command
 from regrow.errors import InputError, SettingWarning, Stopped
 from regrow.jobs import stored
-from regrow.jobs.building import check_keys
+from regrow.jobs.building import check_keys, importing
 from regrow.jobs.config import question_of
 from regrow.jobs.experiments import with_labels
 from regrow.jobs.invocation import Invocation, Prepared
@@ -103,7 +103,8 @@ def _check_direction(metric: str | None, direction: str | None, sought: str | No
 def _run(prepared: Prepared, invocation: Invocation) -> Path:
     writable(Path(prepared.config["results_dir"]))
     try:
-        from regrow.jobs.job import Job
+        with importing():  # A launcher's worker has checked no keys.
+            from regrow.jobs.job import Job
 
         folder = Job(*prepared).run(invocation.sweep).folder
     except Stopped:

@@ -3,8 +3,10 @@
 import gc
 import inspect
 import re
+import sys
 import traceback
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from hydra._internal.utils import _locate
@@ -54,15 +56,25 @@ def locate(key: str, node: Config) -> Any:
     raise cause
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Importing Lightning makes a million objects that never die. The collector would spend seconds on them."""
+    first = "lightning" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()
+
+
 def check_keys(config: Config) -> None:
     """That every target of a job exists and takes its arguments. This imports them, but builds none."""
-    gc.disable()  # Importing Lightning makes a million objects that never die.
-    try:
+    with importing():
         for key in "data", "pruner", "estimator", "generator", "callbacks":
             check_arguments(key, config[key])
         check_arguments("task", config["task"], supplied=("seeds", "steps"))
-    finally:
-        gc.enable()
 
 
 def check_arguments(key: str, node: Config, supplied: Collection[str] = ()) -> None:
