@@ -21,6 +21,11 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 def read(path: Path, weights_only: bool = True) -> dict[str, Any]:
     verify_archive(path, ADVICE)
+    return read_verified(path, weights_only)
+
+
+def read_verified(path: Path, weights_only: bool = True) -> dict[str, Any]:
+    """For a file that was just found `usable`."""
     return torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
 
 

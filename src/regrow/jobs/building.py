@@ -15,7 +15,7 @@ from hydra.utils import instantiate
 
 from regrow.errors import InputError
 from regrow.jobs.config import Config
-from regrow.results.settings import without
+from regrow.results.settings import targets_in, without
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -35,14 +35,6 @@ def build(key: str, node: Config, **arguments: Any) -> Any:
             if unknown[1] in inner and unknown[1] not in parameters_of(locate(inner_key, inner)):
                 raise _unknown_key(inner_key, unknown[1]) from cause
     raise cause
-
-
-def targets_in(key: str, node: Any) -> Iterator[tuple[str, Config]]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield key, node
-    if isinstance(node, dict | list):
-        for name, value in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from targets_in(f"{key}.{name}".lstrip("."), value)
 
 
 def locate(key: str, node: Config) -> Any:

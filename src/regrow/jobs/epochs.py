@@ -56,7 +56,7 @@ class EpochCheckpointer(Checkpointer):
         """This run's final checkpoint is not, and is met only if the seed's network has been lost since."""
         if not archives.usable(self.path):
             return False
-        if final := archives.read(self.path, weights_only=False)["regrow"]["final_under"] == self._limits():
+        if final := archives.read_verified(self.path, weights_only=False)["regrow"]["final_under"] == self._limits():
             print(f"{self.path} has no epoch left to go on with, so its seed starts again.", file=sys.stderr)
             back_up(self.path)
         return not final

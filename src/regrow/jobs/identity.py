@@ -17,13 +17,13 @@ from lightning import LightningModule
 
 from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Criterion, Signed
-from regrow.jobs.building import locate, targets_in
+from regrow.jobs.building import locate
 from regrow.jobs.config import Config, is_custom
 from regrow.jobs.sources import sources_of
 from regrow.jobs.usage import METHOD_GROUPS
 from regrow.merging import Merger
 from regrow.results.folders import digest, slug
-from regrow.results.settings import PATHS, flatten, job_digest
+from regrow.results.settings import PATHS, flatten, job_digest, targets_in
 from regrow.tasks import MnistPrune, PermutedMnist, SlowRegression
 
 

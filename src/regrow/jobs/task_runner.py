@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import Logger
 
 from regrow.callbacks import BCAP
 from regrow.errors import InputError
-from regrow.jobs.building import build, locate, targets_in
+from regrow.jobs.building import build, locate
 from regrow.jobs.config import Config
 from regrow.jobs.fitting import Checkpointer, JobTrainer, fit, make_trainer, trainer_arguments
 from regrow.jobs.loggers import Run, logging_to, make_loggers
@@ -22,6 +22,7 @@ from regrow.jobs.runner import Rows, Runner
 from regrow.jobs.sources import sources_of
 from regrow.merging.model import groups_of
 from regrow.results.score import Score
+from regrow.results.settings import targets_in
 from regrow.results.store import Result
 from regrow.tasks import Classifier
 from regrow.tasks.base import StreamTask, Task

@@ -1,10 +1,10 @@
 """Refuses a setting that would be recorded and then have no effect."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from regrow.errors import InputError
-from regrow.results.settings import ABSENT, ARGUMENTS, idle_groups, select
+from regrow.results.settings import ABSENT, ARGUMENTS, idle_groups, select, targets_in
 
 METHOD_GROUPS = ("pruner", "estimator", "generator")
 _WANDB_SHORTHANDS = ("online", "project", "entity", "group")
@@ -17,12 +17,13 @@ def callbacks_in_use(config: Mapping[str, Any]) -> dict[str, Any]:
     for copy, original in ARGUMENTS.items():
         if select(config, copy) not in (ABSENT, None, select(config, original)):
             raise InputError(f"{copy} differs from {original}. A setting lives in one place: set only {original}.")
+    used = [node for _, node in targets_in("", [config["task"], callbacks])]
     for group in "data", *METHOD_GROUPS:
         node = config[group]
         if "_target_" not in node and (extra := node.keys() - {"_name_"}):
             raise InputError(f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}.")
         idle = group == "generator" and "pruner" not in callbacks and config.get("method", "replace") == "replace"
-        if "_target_" in node and not idle and node not in _nodes([config["task"], callbacks]):
+        if "_target_" in node and not idle and node not in used:
             raise InputError(f"{task} cannot use {group}={node.get('_name_', node['_target_'])}. Use {group}=none.")
     _check_schedule(config["schedule"], callbacks.get("pruner"), config.get("method"), task)
     callbacks = {key: node for key, node in callbacks.items() if key not in METHOD_GROUPS or "_target_" in config[key]}
@@ -68,10 +69,3 @@ def _check_schedule(schedule: Mapping[str, Any], pruner: Any, method: str | None
             raise InputError(f"{task} cannot use schedule.{key} with method={method}. {advice}.")
     if schedule.get("rate") is not None and (idle := schedule.keys() & {"every", "share"}):
         raise InputError(f"schedule.{min(idle)} has no effect beside a rate. Remove it, or use schedule=rounds.")
-
-
-def _nodes(node: Any) -> Iterator[Any]:
-    if isinstance(node, dict | list):
-        yield node
-        for value in node.values() if isinstance(node, dict) else node:
-            yield from _nodes(value)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from regrow.errors import flag, fraction, one_of
 from regrow.ops import random
 
-_ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "gelu": nn.GELU}
+ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "gelu": nn.GELU}
 
 
 class QuickDropout(nn.Dropout):
@@ -42,5 +42,5 @@ def perceptron(
         if isinstance(layer, DropConnect):
             layer.rate = drop_connect
         modules += [layer, *[nn.BatchNorm1d(outputs)] * flag("batch_norm", batch_norm)]
-        modules += [_ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)](), QuickDropout(dropout)]
+        modules += [ACTIVATIONS[one_of("activation", activation, ACTIVATIONS)](), QuickDropout(dropout)]
     return nn.Sequential(*modules, nn.Linear(sizes[-2], sizes[-1]))

@@ -9,6 +9,7 @@ from regrow.results.folders import digest
 from regrow.results.schema import Schedule, Settings
 
 PATHS = ("data_dir", "results_dir")
+DECISIVE = ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")
 ABSENT: Any = object()
 
 ARGUMENTS = {
@@ -87,13 +88,21 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", hashable(value)
 
 
+def targets_in(key: str, node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(node, dict) and "_target_" in node:
+        yield key, node
+    if isinstance(node, dict | list):
+        for name, value in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from targets_in(f"{key}.{name}".lstrip("."), value)
+
+
 def hashable(value: Any) -> Any:
     return json.dumps(value, separators=(",", ":")) if isinstance(value, list | dict) else value
 
 
 def job_digest(config: Mapping[str, Any], methods: Mapping[str, Any], data: str) -> str:
     """Of all that can change a job's results. Its folder's name ends with it."""
-    decisive = {key: config[key] for key in ("task", "callbacks", "trainer", "seed", "runs", "steps", "kernels")}
+    decisive = {key: config[key] for key in DECISIVE}
     return digest([without(decisive, (*PATHS, "enable_progress_bar")), methods, data])
 
 

@@ -37,7 +37,7 @@ class Result:
     def config(self) -> dict[str, Any]:
         with files.reading(self.folder / "config.yaml", _ADVICE) as file:
             config = yaml.load(file.read(), yaml.CSafeLoader)  # OmegaConf takes 30 times as long.
-            _require(config.keys() >= {"task", "callbacks", "trainer", "seed", "runs", "steps", "kernels", "score"})
+            _require(config.keys() >= {*settings.DECISIVE, "score"})
         return config
 
     @cached_property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+from regrow.models.perceptron import ACTIVATIONS
 
 
 def sequential(layers: Sequence[tuple[Tensor, Tensor | None]], activation: str) -> nn.Sequential:
@@ -15,5 +15,5 @@ def sequential(layers: Sequence[tuple[Tensor, Tensor | None]], activation: str) 
         linear.weight = nn.Parameter(weights.contiguous().clone())
         if bias is not None:
             linear.bias = nn.Parameter(bias.clone())
-        modules += [linear, _ACTIVATIONS[activation]()]
+        modules += [linear, ACTIVATIONS[activation]()]
     return nn.Sequential(*modules[:-1])
