@@ -1,7 +1,9 @@
 """The guarantees of one job: its folder, its seeds, and resuming."""
 
+import gc
 import shutil
 import signal
+import weakref
 from pathlib import Path
 
 import own_task
@@ -11,6 +13,8 @@ from test_own_task import STATEFUL
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from regrow.criteria import Activation
+from regrow.jobs import runner
+from regrow.jobs.fitting import JobTrainer
 from regrow.ops import regression
 from regrow.tasks import MnistTrain
 
@@ -117,3 +121,24 @@ def test_paths_may_hold_a_tilde_spaces_and_commas(regrow, tmp_path, monkeypatch)
     shutil.copytree(regrow.data_dir, tmp_path / "données (2)")
     result = regrow.result([*PRUNE.split(), "runs=1", "results_dir=~/a b, [c]", "data_dir=~/données (2)"])
     assert result.folder.parent == tmp_path / "a b, [c]"
+
+
+@pytest.mark.parametrize("line", [SYNTHETIC, f"{PRUNE} pruner=signed", IRIS, own_task.LINE], ids=range(4))
+def test_a_sweep_holds_no_earlier_fit_when_it_starts_the_next(regrow, monkeypatch, line):
+    fitted, held, fit = weakref.WeakSet(), [], JobTrainer.fit
+
+    def watched(trainer, module, *arguments, **options):
+        if type(module) is not MnistTrain:
+            held.append(len(fitted))
+        fitted.add(module)
+        fit(trainer, module, *arguments, **options)
+
+    monkeypatch.setattr(JobTrainer, "fit", watched)
+    monkeypatch.setattr(runner, "_COLLECT_SECONDS", 0)
+    monkeypatch.setattr(gc, "enable", gc.disable)  # No collection may happen by chance.
+    try:
+        regrow(f"-m {line} seed=0,2 runs=2")
+    finally:
+        monkeypatch.undo()
+        gc.enable()
+    assert held in ([0] * 2, [0] * 4)

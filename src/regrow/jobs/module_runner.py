@@ -136,6 +136,7 @@ class ModuleRunner(Runner):
             checkpointer.pending.replace(part.checkpoint)
 
     def _build(self, seed: int) -> _Built:
+        self.free_earlier_fits()
         with _seeded(seed):
             node = self.config["task"]["data"]
             data = _of_kind("data", node, LightningDataModule) if "_target_" in node else None

@@ -1,5 +1,7 @@
 """What a job needs of the code that fits its task."""
 
+import gc
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +17,9 @@ from regrow.jobs.config import Config
 from regrow.jobs.loggers import Run
 from regrow.jobs.parts import Part
 from regrow.results.store import Result
+
+_COLLECT_SECONDS = 2
+"""A collection takes about 40 ms, which would slow a sweep of tiny jobs. In this time they fill little host memory."""
 
 
 class Rows(NamedTuple):
@@ -33,6 +38,8 @@ class Runner(ABC):
 
     length_keys: Sequence[str]
     """The settings that only say when the run ends."""
+
+    _collected = time.monotonic()
 
     def __init__(self, config: Config, label: str) -> None:
         self.config, self.label = config, label
@@ -53,6 +60,13 @@ class Runner(ABC):
     def callbacks(self) -> list[Callback]:
         nodes = self.config["callbacks"].items()
         return [checked(f"Callback {key}", build(key, node), Callback, "EarlyStopping") for key, node in nodes]
+
+    @staticmethod
+    def free_earlier_fits() -> None:
+        """A module and its Trainer refer to each other, so their tensors stay until Python collects garbage."""
+        if torch.cuda.is_initialized() or time.monotonic() - Runner._collected >= _COLLECT_SECONDS:
+            gc.collect()
+            Runner._collected = time.monotonic()
 
     @staticmethod
     def set_up(callbacks: Sequence[Callback], trainer: Trainer, module: LightningModule) -> None:

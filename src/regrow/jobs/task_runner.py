@@ -86,6 +86,7 @@ class TaskRunner(Runner):
         return task.history, task.tables, checkpointer.elapsed
 
     def _task(self, seeds: Sequence[int]) -> Task:
+        self.free_earlier_fits()
         return build("task", self.config["task"], seeds=list(seeds), steps=self.config["steps"])
 
     def _trainer(self, task: Task, callbacks: list[Callback], label: str) -> Trainer:
