@@ -1,9 +1,11 @@
 """On a real CUDA device, against the CPU. Skipped without one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from helpers import fit
+from helpers import fit, small_data
 from models import SHAPES, Plain, batches, convnet, mlp, same_state, transformer
 from test_accelerator import RUNS
 from test_jobs import JOBS, same_bits
@@ -11,6 +13,8 @@ from test_model_pruning import METHODS, zeros
 
 from regrow import criteria
 from regrow.callbacks import WeightPruner
+from regrow.ops import mlp as networks
+from regrow.ops.online import Perceptron
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"accelerator": "gpu", "devices": 1}
@@ -22,6 +26,31 @@ def test_a_streaming_task_equals_the_kernels(name):
     fit(*there, **GPU)
     fit(*here)
     np.testing.assert_allclose(there[0].history.values(), here[0].history.values(), 2e-3)
+
+
+@pytest.mark.parametrize("outputs", [1, 4])
+def test_replayed_steps_equal_the_kernels_as_windows_and_settings_change(outputs):
+    torch.manual_seed(0)
+    network = Perceptron((7, 6, 5, outputs), "tanh")
+    here = torch.zeros(3, network.size)
+    for weights, _ in network.layers(here):
+        weights.normal_(std=0.3)
+    there = here.cuda()
+    for steps, lr, l2 in (110, 0.02, 0), (3, 0.02, 0), (50, 0.02, 0), (60, 0.01, 0.1), (60, 0.02, 0):
+        x, y = torch.randn(3, steps, 7), torch.randn(3, steps) if outputs == 1 else torch.randint(4, (3, steps))
+        expected, found = network.descend(here, x, y, lr, l2), network.descend(there, x.cuda(), y.cuda(), lr, l2)
+        torch.testing.assert_close((there, *found[:3]), (here, *expected[:3]), rtol=1e-3, atol=1e-4, check_device=False)
+
+
+def test_replayed_batches_equal_the_kernels_on_one_data_set_after_another():
+    torch.manual_seed(0)
+    sizes, here = (9, 6, 1), torch.randn(3, 60) / 3
+    there, data = here.cuda(), small_data(9).train
+    for own in data, replace(data, labels=1 - data.labels):
+        picks = torch.randint(len(own), (3, 333))
+        networks.train(here, sizes, own, picks, 4, 0.1)
+        networks.train(there, sizes, own.to(there.device), picks.cuda(), 4, 0.1)
+        torch.testing.assert_close(there.cpu(), here, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", METHODS)

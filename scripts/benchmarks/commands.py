@@ -78,4 +78,6 @@ class Bench:
 
 
 def count(value: float) -> str:
+    if value >= 999.5e6:
+        return f"{value / 1e6:,.0f}M"
     return f"{value / 1e6:.3g}M" if value >= 1e6 else f"{value / 1e3:.3g}k" if value >= 1e3 else f"{value:.3g}"

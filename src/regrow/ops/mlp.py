@@ -14,6 +14,7 @@ from torch import Tensor
 
 from regrow.ops import kernels
 from regrow.ops.backend import at_once, has_kernel
+from regrow.ops.graphs import in_blocks
 
 Sizes = tuple[int, ...]
 
@@ -21,7 +22,10 @@ MOST_WEIGHTS = 2**24
 """The kernels address weights in 32 bits."""
 
 
-@dataclass(frozen=True)
+_GRAPH_BATCHES = 25
+
+
+@dataclass(frozen=True, eq=False)
 class Examples:
     """Images whose inputs are `pixels * scale + background`, for whole `pixels` from 0 to 65,535."""
 
@@ -105,13 +109,18 @@ def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: i
         kernels.training.train(
             kernels.layout.layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr
         )
-        return
+    else:
+        in_blocks(_train, weights, [picks], _GRAPH_BATCHES * batch, sizes, data, batch, lr)
+
+
+def _train(weights: Tensor, picks: Tensor, sizes: Sizes, data: Examples, batch: int, lr: float) -> tuple[()]:
     layers = matrices(weights, shapes(sizes))
     for part in picks.split(batch, dim=1):
         levels = forward(layers, data[part])
         slopes = backward(layers, levels, 2 * (levels[-1] - data.labels[part, None]) / part.shape[1])
         for layer, slope, inputs in zip(layers, slopes, levels[:-1], strict=True):
             layer.baddbmm_(slope.mT, inputs, alpha=-lr)
+    return ()
 
 
 def disconnected(mask: Tensor, sizes: Sizes) -> Tensor:

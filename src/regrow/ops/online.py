@@ -15,9 +15,12 @@ from torch.nn import functional
 
 from regrow.ops import traces
 from regrow.ops.backend import at_once, has_kernel
+from regrow.ops.graphs import in_blocks
 from regrow.ops.kernels import online
 from regrow.ops.kernels.padding import padded
 from regrow.ops.kernels.simd import LANES
+
+_GRAPH_STEPS = 25
 
 
 class Activation(NamedTuple):
@@ -80,7 +83,11 @@ class Perceptron:
 
     def _descend_in_torch(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> Record:
         initial = [weights.clone() for weights, _ in self.layers(parameters)]
-        sums, values, slopes = self._steps(self._blocks(parameters), x, y, lr, 1 - lr * l2)
+        if lr:
+            found = in_blocks(self._steps, parameters, (x, y), _GRAPH_STEPS, lr, l2)
+        else:  # All steps at once.
+            found = self._steps(parameters, x, y, lr, l2)
+        sums, values, slopes = (tuple(found[field::3]) for field in range(3))
 
         def sizes(layer: int, dim: int) -> Tensor:
             """Only when asked for, since they take a pass over the weights for every step."""
@@ -94,8 +101,9 @@ class Perceptron:
 
         return Record(sums, values, slopes, lambda layer: sizes(layer, 3), lambda layer: sizes(layer + 1, 2))
 
-    def _steps(self, blocks: list[Tensor], x: Tensor, y: Tensor, lr: float, keep: float) -> list[tuple[Tensor, ...]]:
-        """The sums, values and slopes, in five launches a layer for each step. None waits for the device."""
+    def _steps(self, parameters: Tensor, x: Tensor, y: Tensor, lr: float, l2: float) -> list[Tensor]:
+        """Each layer's sums, values and slopes, in five kernels a layer for each step."""
+        blocks = self._blocks(parameters)
         if is_regression := self.sizes[-1] == 1:
             offsets = -2 * y[..., None]
         else:
@@ -116,10 +124,11 @@ class Perceptron:
                 slopes.insert(0, self.activation.backward(torch.bmm(slopes[0], weights), value))
             for block, row, slope in zip(blocks, inputs, slopes, strict=True):
                 if lr:
-                    block.baddbmm_(row.mT, slope, beta=keep, alpha=-lr)
+                    block.baddbmm_(row.mT, slope, beta=1 - lr * l2, alpha=-lr)
             all_sums.append(sums)
             all_slopes.append(slopes)
-        return [joined := _joined(all_sums), (*hidden, joined[-1]), _joined(all_slopes)]
+        fields = (joined := _joined(all_sums)), (*hidden, joined[-1]), _joined(all_slopes)
+        return [part for layer in zip(*fields, strict=True) for part in layer]
 
 
 def _joined(rows: list[list[Tensor]]) -> tuple[Tensor, ...]:
