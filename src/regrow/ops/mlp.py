@@ -21,11 +21,10 @@ Sizes = tuple[int, ...]
 MOST_WEIGHTS = 2**24
 """The kernels address weights in 32 bits."""
 
-
 _GRAPH_BATCHES = 25
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)  # A CUDA graph is cached for these very tensors.
 class Examples:
     """Images whose inputs are `pixels * scale + background`, for whole `pixels` from 0 to 65,535."""
 
