@@ -12,7 +12,6 @@ from torch import nn
 import regrow
 from regrow import criteria
 from regrow.callbacks import Decorrelator, GenerateAndTest, WeightPruner
-from regrow.errors import InputError
 from regrow.estimators import RandomPairs
 from regrow.merging import LeastSquares, merge_units
 from regrow.models import export
@@ -77,15 +76,11 @@ def test_new_units_are_silent_and_export_cuts_them_out(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_merging_narrows_the_dense_layers(name):
+def test_merging_narrows_every_group(name):
     network, x = build(name)
-    if TABLE[name][3] == "refused":
-        with pytest.raises(InputError, match=r"no hidden layer|matches no layer"):
-            merge_units(network, [x], forward=logits)
-        return
-    groups = merge_units(copy.deepcopy(network), [x], LeastSquares(budget=0), forward=logits)
-    assert TABLE[name][3] == str(len(groups))
     expected = logits(network.eval(), x)
+    groups = merge_units(copy.deepcopy(network), [x], LeastSquares(share=0), forward=logits)
+    assert TABLE[name][3] == str(len(groups))
     merged = merge_units(network, [x], LeastSquares(widths=[each.before - 1 for each in groups]), forward=logits)
     assert all(each.after == each.before - 1 for each in merged)
     assert (logits(network, x) - expected).norm() < 0.1 * expected.norm()

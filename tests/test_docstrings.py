@@ -4,6 +4,7 @@ import doctest
 import inspect
 import re
 
+import hub
 import pytest
 import torch
 from helpers import fit
@@ -66,6 +67,8 @@ def surroundings():
 def test_a_docstring_has_the_arguments_and_an_example_that_runs(name, tmp_path, monkeypatch, data_dir):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REGROW_DATA_DIR", str(data_dir))
+    if name == "Pretrained":
+        hub.save_all(tmp_path)
     check(name, PUBLIC[name], surroundings())
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import hub
 import numpy as np
 import pytest
 import torch
@@ -13,6 +14,7 @@ from test_model_pruning import METHODS, zeros
 
 from regrow import criteria
 from regrow.callbacks import WeightPruner
+from regrow.merging import LeastSquares, merge_units
 from regrow.ops import mlp as networks
 from regrow.ops.online import Perceptron
 
@@ -82,6 +84,16 @@ def test_watching_leaves_training_as_it_was_and_pruning_reaches_its_target(make,
         fit(model, *callbacks, data=batches(SHAPES[make]), max_epochs=2, **GPU)
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), rtol=1e-3, atol=1e-4)
     assert zeros(pruner) == sum(mask.numel() for mask in pruner.masks.values()) // 2
+
+
+@pytest.mark.parametrize("name", ["Llama", "DistilBERT"])
+def test_a_pretrained_model_shrinks_as_on_the_cpu(name):
+    there, here, data = hub.build(name).double().cuda(), hub.build(name).double(), hub.batches(name)
+    for model in there, here:
+        merge_units(
+            model, data, LeastSquares(share=0.2, of="multiply_adds"), ["*.mlp", "*attn"] if name == "Llama" else None
+        )
+    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4, check_device=False)
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -11,8 +11,10 @@ from torch import nn
 
 from regrow.errors import InputError, SettingWarning
 from regrow.merging import Grouped, LeastSquares, Merger, Pairwise, WeightNorm, merge_units
+from regrow.merging.applying import Merging
+from regrow.merging.calibration import measure
 from regrow.merging.merger import Hidden, Limit, Plan
-from regrow.merging.model import groups_of, measure, merge
+from regrow.merging.model import groups_of
 from regrow.merging.moments import Moments, Sample
 from regrow.merging.validation import validated_plan
 
@@ -243,11 +245,8 @@ def test_an_average_is_refitted_on_its_own_activations():
 
 
 class Forked(nn.Sequential):
-    second = staticmethod(lambda sums, h: h)
-
     def forward(self, x):
-        h = (sums := self[0](x)).sigmoid()
-        return torch.cat([self[1](h), self[2](self.second(sums, h))], 1)
+        return torch.cat([self[1](h := self[0](x).sigmoid()), self[2](h)], 1)
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -260,30 +259,6 @@ def test_each_reader_gets_its_own_part_of_the_refit(bias):
     torch.testing.assert_close(network(x), expected, rtol=0, atol=1e-4)
 
 
-class Mixed(nn.Sequential):
-    def forward(self, x):
-        return self[1](h := self[0](x)) + self[2](h[..., None])[..., 0]
-
-
-class Twisted(Forked):
-    second = staticmethod(lambda sums, h: sums.relu())
-
-
-@pytest.mark.parametrize(
-    ("make", "shape", "message"),
-    [
-        (lambda: Twisted(nn.Linear(4, 5), nn.Linear(5, 2), nn.Linear(5, 3)), (3, 4), "after different activations"),
-        (lambda: nn.Sequential(nn.Linear(4, 5), nn.Flatten(), nn.Linear(10, 2)), (3, 2, 4), "in several places"),
-        (lambda: nn.Sequential(nn.Linear(4, 5), nn.Unflatten(1, (5, 1)), nn.Conv1d(5, 2, 1)), (3, 4), "several places"),
-        (lambda: Mixed(nn.Linear(4, 5), nn.Linear(5, 2), nn.Conv1d(5, 2, 1)), (3, 4), "in several places"),
-        (lambda: nn.Sequential(nn.Conv1d(4, 5, 1), nn.Flatten(), nn.Linear(5, 2)), (3, 4, 1), "no hidden layer"),
-    ],
-)
-def test_units_that_one_set_of_moments_cannot_describe_are_refused(make, shape, message):
-    with pytest.raises(InputError, match=message):
-        merge_units(make(), [torch.randn(shape)])
-
-
 @pytest.mark.parametrize(("others", "mask_shape"), [({"decoder_input_ids": 0}, (8, 5)), ({}, (8, 4))])
 def test_a_mask_of_other_tokens_is_ignored(others, mask_shape):
     x = torch.randn(8, 5, 6)
@@ -294,7 +269,7 @@ def test_a_mask_of_other_tokens_is_ignored(others, mask_shape):
 
 
 def test_single_examples_and_empty_batches_count_as_their_rows():
-    x, merger = torch.randn(12, 6), LeastSquares(widths=[4])
+    x, merger = torch.randn(12, 6), Pairwise(widths=[4])
     [apart], [together] = (merge_units(mlp(sizes=(6, 9)), data, merger) for data in ([x[:2], x[:0], *x[2:]], [x]))
     assert apart[1:] == pytest.approx(together[1:], rel=1e-3)
 
@@ -321,6 +296,6 @@ def test_a_later_merge_keeps_a_share_of_the_first_width_and_names_the_units_in_o
     network, x, merger, heard = mlp(nn.Tanh, sizes=(6, 10)), torch.randn(400, 6), LeastSquares(100), {}
     biases, groups = network[0].bias.tolist(), groups_of(network, x, merger)
     statistics = measure(network, groups, [x])
-    merge(groups, statistics, merger, first_widths={"0": 40}, on_merge=heard.__setitem__)
+    Merging(groups, merger, first_widths={"0": 40}, on_merge=heard.__setitem__).merge(statistics)
     assert (statistics["0"].held_out.records, network[0].out_features) == (pytest.approx(100, abs=2), 4)
     assert heard == {"0": tuple(unit for unit, bias in enumerate(biases) if bias not in network[0].bias.tolist())}

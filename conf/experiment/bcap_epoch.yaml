@@ -2,6 +2,7 @@
 # Brantley 2016, third analysis: when to prune. It gives no epsilon; 0.01 with no floor is our stand-in.
 defaults:
   - override /task: bcap_thyroid
+  - override /pruner: bcap
 
 seed: 100
 runs: 3

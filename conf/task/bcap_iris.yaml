@@ -2,7 +2,7 @@
 defaults:
   - override /data: iris
   - override /method: merge
-  - override /pruner: bcap
+  - override /pruner: least_squares
   - override /schedule: epochs
 
 supported_methods: [merge]

@@ -3,6 +3,7 @@ defaults:
   - bcap_iris
   - _self_
   - override /data: mnist
+  - override /tuned: bcap_mnist/${pruner}
 
 task:
   hidden: [800, 800]

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import callbacks, device, library, one_shot, own_task, safety, streams, wide
+from benchmarks import callbacks, device, library, one_shot, own_task, safety, shrinking, streams, wide
 from benchmarks.commands import Bench
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
     "callbacks": callbacks.overheads,
     "safety": safety.accuracies,
     "one_shot": one_shot.perplexities,
+    "shrinking": shrinking.results,
     "custom": own_task.overheads,
     "shapes": wide.shapes,
     "overheads": wide.overheads,
@@ -25,7 +26,9 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all but one_shot")
+parser.add_argument(
+    "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all that work offline"
+)
 parser.add_argument("--yardstick", type=Path, help="a script that prints the C++'s steps a second here, as JSON")
 parser.add_argument("--runs", type=int, default=10, help="seeds in the pruning runs (default: 10)")
 parser.add_argument("--keep", type=Path, help="a results folder to run the jobs in; they must not be there yet")
@@ -34,7 +37,7 @@ if unknown := set(options.parts) - PARTS.keys():
     parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
 with tempfile.TemporaryDirectory() as scratch:
     bench = Bench(options.keep or Path(scratch), options.yardstick, options.runs)
-    for name in options.parts or [name for name in PARTS if name != "one_shot"]:
+    for name in options.parts or [name for name in PARTS if name not in ("one_shot", "shrinking")]:
         print(f"\n## {name}\n")
         for place, row in enumerate(PARTS[name](bench)):
             print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (place == 0), flush=True)

@@ -20,7 +20,9 @@ def merging(bench: Bench) -> Table:
 
     from regrow.data.classification import Mnist
     from regrow.merging import Grouped, LeastSquares, Pairwise
-    from regrow.merging.model import groups_of, measure, merge
+    from regrow.merging.applying import Merging
+    from regrow.merging.calibration import measure
+    from regrow.merging.model import groups_of
 
     yield "Work", "Seconds"
     torch.set_num_threads(1)
@@ -40,7 +42,7 @@ def merging(bench: Bench) -> Table:
             yield f"{label}: the pass for the Gram matrices", f"{time.perf_counter() - began:.1f}"
         for merger in Grouped(), Pairwise(widths=widths), LeastSquares(widths=widths):
             coupled, began = groups_of(copy.deepcopy(model), data[0], merger), time.perf_counter()
-            merge(coupled, moments, merger)
+            Merging(coupled, merger).merge(moments)
             yield f"{label}: `{type(merger).__name__}` search and merge", f"{time.perf_counter() - began:.2f}"
     models = {widths: perceptron(784, *widths, 10) for widths in [(800, 800), (795, 509), (480, 280)]}
     with torch.no_grad():  # The sizes take turns, so that a busy moment favours none.

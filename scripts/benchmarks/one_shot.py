@@ -3,14 +3,14 @@
 It needs `transformers`, `llmcompressor==0.14.0.1`, and wikitext-2/valid.txt and test.txt under REGROW_DATA_DIR.
 """
 
-import ctypes
 import math
 import os
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
+
+from benchmarks.costs import cost_of
 
 _MODEL, _LENGTH, _SCORED = "HuggingFaceTB/SmolLM2-135M-Instruct", 256, 32
 
@@ -71,12 +71,7 @@ def _measure(method, sequences):
     tokenizer = AutoTokenizer.from_pretrained(_MODEL)
     batches, scored = _sequences(tokenizer, "valid.txt", sequences), _sequences(tokenizer, "test.txt", _SCORED)
     model = AutoModelForCausalLM.from_pretrained(_MODEL, dtype=torch.float32).eval()
-    ctypes.CDLL(None).malloc_trim(0)  # What loading has freed would otherwise hide a method's own memory.
-    Path("/proc/self/clear_refs").write_text("5")  # The peak counts from here.
-    began = time.process_time()
-    _METHODS[method](model, batches)
-    seconds = time.process_time() - began
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    seconds, peak = cost_of(partial(_METHODS[method], model, batches))
     with torch.no_grad():
         perplexity = math.exp(sum(float(_loss(model, tokens)) for tokens in scored) / len(scored))
     return f"{perplexity:.1f}", f"{seconds:.0f}", f"{peak:.2f}"
@@ -86,7 +81,7 @@ def perplexities(bench):
     """Each in a process of its own."""
     yield "Method", "Tokens", "Perplexity", "Seconds", "Peak GB"
     for method, sequences in _RUNS:
-        output = subprocess.check_output([sys.executable, __file__, method, str(sequences)], text=True)
+        output = subprocess.check_output([sys.executable, "-m", __name__, method, str(sequences)], text=True)
         yield method, f"{sequences * _LENGTH:,}", *output.splitlines()[-1].split()
 
 

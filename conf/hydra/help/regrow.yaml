@@ -15,7 +15,8 @@ template: |
     synthetic         online regression on random features, which are replaced (the default)
     mnist_train       trains small networks to tell even digits from odd
     mnist_prune       prunes those networks, frozen, a weight at a time
-    bcap_mnist, bcap_thyroid, bcap_iris     train a classifier, and merge its similar units
+    bcap_mnist, bcap_mnist_sigmoid, bcap_thyroid, bcap_iris     train a classifier, and merge its similar units
+    pretrained        shrinks a Hugging Face model: task.model, task.calibration_file, task.test_file, pruner.share
     slow_regression, permuted_mnist         the two loss-of-plasticity benchmarks
     synthetic_as_written, mnist_prune_as_written     the thesis's text, where its experiments differ
     custom            your own LightningModule, as in the last example
@@ -25,7 +26,7 @@ template: |
     weights and units   random, magnitude, activation, gradient, ideal, dropout, signed
     weights             mixed
     units               contribution, adaptable, refit
-    merging             bcap, bcap_pairs, least_squares
+    merging             least_squares (the default), bcap, bcap_pairs, weight_norm
   estimator=        of correlation, for the decorrelator: none, ideal, random
   generator=        of new units: random, screened
 

@@ -19,8 +19,11 @@ from regrow.callbacks.trainer import MethodCallback, while_layers_shrink
 from regrow.engine.events import Events
 from regrow.engine.schedules import Periodic
 from regrow.errors import InputError, SettingWarning, checked, whole
-from regrow.merging import Grouped, Merged, Merger
-from regrow.merging.model import measure, mergeable, runner, shrink
+from regrow.merging import LeastSquares, Merged, Merger
+from regrow.merging.applying import Merging
+from regrow.merging.calibration import Calibration
+from regrow.merging.model import mergeable, runner
+from regrow.merging.stages import Shrinking
 from regrow.models.averages import averages_of
 from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, selected
@@ -38,17 +41,17 @@ _TRANSIENT = "_resizing", "_trace", "_feeding", "_batch"
 
 
 class BCAP(Callback):
-    """Shrinks fully connected hidden layers by merging units (Brantley 2016), after one more pass over the data.
+    """Shrinks hidden layers by merging units (Brantley 2016), after one more pass over the data.
 
     A removed unit j is taken to be a combination h_j = sum_i a_ji * h_i of those that stay, which then gain
     a_ji times its outgoing weights. With neither `every` nor `start`, it acts once, as training ends.
     `merges` lists each layer's widths and errors, and `history` the units that went.
 
     Args:
-        merger: Chooses the units and the factors a. By default `Grouped()`, Brantley's search.
+        merger: Chooses the units and the factors a. By default `LeastSquares()`. `Grouped()` is Brantley's search.
         every: Epochs between merges.
         start: The epochs before the first merge. Alone, it asks for one merge.
-        layers: Names, patterns or types. By default, all hidden Linear layers that an optimizer trains.
+        layers: Names, patterns or types. By default, all hidden layers that an optimizer trains, as for `merge_units`.
         forward: `forward(model, batch)` runs a batch. By default that is `model(batch[0])`, or `training_step` in
             evaluation mode if the first step feeds the model anything else. Manual optimization must then give one.
         exclude: Names, patterns or types of layers whose units stay.
@@ -71,7 +74,7 @@ class BCAP(Callback):
         forward: Forward | None = None,
         exclude: Selection = None,
     ) -> None:
-        self.merger = checked("merger", merger or Grouped(), Merger, "bcap or least_squares")
+        self.merger = checked("merger", merger or LeastSquares(), Merger, "bcap or least_squares")
         self.layers, self.exclude, self.forward = layers, exclude, forward
         self.coverage: dict[str, str] = {}
         self._trace: Trace | None = None
@@ -206,19 +209,16 @@ class BCAP(Callback):
     def _merge(self, trainer: Trainer) -> bool:
         if self._merged_at == trainer.global_step or not self._epoch_length:
             return False
-        model, coupled = trainer.lightning_module, self._groups
-        forward, distributed = self._forward(trainer), trainer.world_size > 1
+        model, on_merge = trainer.lightning_module, partial(self.events.add_units, trainer.global_step, replaced=False)
         first_widths = {merged.layer: merged.before for merged in reversed(self.merges)}
         with while_layers_shrink(trainer):
-            self.merges += shrink(
-                coupled,
-                lambda: measure(model, coupled, self._batches(trainer), forward, distributed, self.merger.budgeted),
-                self.merger,
-                trainer.optimizers,
+            self.merges += Shrinking(
+                Calibration(model, self._forward(trainer), self._groups),
+                Merging(self._groups, self.merger, trainer.optimizers, first_widths, on_merge),
+                partial(self._batches, trainer),
                 averages_of(model, lightning.averages(trainer)),
-                first_widths,
-                partial(self.events.add_units, trainer.global_step, replaced=False),
-            )
+                distributed=trainer.world_size > 1,
+            ).carry_out()
         self._merged_at = trainer.global_step
         self._log(trainer)
         return True

@@ -34,7 +34,9 @@ def main() -> None:
 
 def launch(arguments: list[str]) -> None:
     """Runs as the command would. A failure raises SystemExit."""
-    sys.argv[1:] = with_labels(arguments)
+    named = any(text.startswith(("pruner=", "experiment=", "--config", "-c")) for text in arguments)
+    merger = ["pruner=least_squares"] if "method=merge" in arguments and not named else []
+    sys.argv[1:] = with_labels([*merger, *arguments])  # In Hydra, a group cannot choose for one that comes later.
     if folder := (options := get_args_parser().parse_args()).config_path:
         # Hydra would look for a relative folder beside this file. Of two options, the last counts.
         folder = folder if "://" in folder else str(Path(folder).expanduser().absolute())

@@ -7,7 +7,7 @@ _KEYS = """keys:
   metric        what to score; by default, what the jobs were run with
   last          the share of each run that is averaged; 0 takes the last value
   direction     min or max, if the metric's name does not tell which is better
-  x             a setting to plot the score against, as in x=task.lr
+  x             a setting or a metric to plot the score against, as in x=task.lr or x=parameters
   baseline      adds paired differences from the jobs with this setting, as in baseline=pruner=none
   also, plot    more metrics for the table, and for the plot against the step
   results_dir   where the jobs are (default: results)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from regrow.driver import patches
 from regrow.driver.runs import Arrivals, Run
+from regrow.models import patches
 from regrow.models.products import Wiring
 from regrow.models.weights import Weight
 

@@ -1,4 +1,4 @@
-"""A score against a setting."""
+"""A score against a setting, or against a size."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +11,8 @@ from regrow.errors import InputError
 from regrow.figures import style
 from regrow.results.comparison import Comparison, Row
 from regrow.results.statistics import Estimate
+
+_SIZES = "pruner.share", "pruner.widths", "pruner.budget", "pruner.epsilon", "pruner.angle", "schedule.sparsity"
 
 
 def sensitivity(comparison: Comparison) -> Figure:
@@ -40,6 +42,28 @@ def sensitivity(comparison: Comparison) -> Figure:
             panel.minorticks_off()
         panel.set_xlabel(x, parse_math=False)
         panel.set_ylabel(style.AXIS_LABELS.get(quantity, quantity), parse_math=False)
+    style.legend(figure)
+    return figure
+
+
+def trade_off(comparison: Comparison) -> Figure:
+    """A curve over the metric `comparison.x`, through the jobs that differ only in the size that they ask for."""
+    x, lines = comparison.x or "", dict[str, list[Row]]()
+    keys = [key for key in comparison.varying if key not in _SIZES]
+    for row in comparison.rows:
+        label = " ".join(f"{key}={row.arm.settings[key]}" for key in keys if key in row.arm.settings)
+        lines.setdefault(label or comparison.task, []).append(row)
+    figure, (panel,) = style.panels(1, f"{comparison.task}: {comparison.score}")
+    for (label, rows), look in zip(lines.items(), style.lines(lines).values(), strict=True):
+        label += " (seeds diverged or missing)" * any(row.diverged or row.missing for row in rows)
+        _draw(panel, [row.arm.between(x, 1).mean() for row in rows], [row.estimate for row in rows], label, look)
+    means = [mean for row in comparison.rows if np.isfinite(mean := row.estimate.mean)]
+    if means and min(means) > 0 and max(means) >= 20 * min(means):
+        panel.set_yscale("log")
+    if x.endswith("parameters"):
+        panel.xaxis.set_major_formatter(style.COUNTS)
+    panel.set_xlabel(style.AXIS_LABELS.get(x, x), parse_math=False)
+    panel.set_ylabel(style.AXIS_LABELS.get(comparison.score.metric, comparison.score.metric), parse_math=False)
     style.legend(figure)
     return figure
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from regrow import files
 from regrow.figures import style
 from regrow.figures.curves import curves
-from regrow.figures.sensitivity import sensitivity
+from regrow.figures.sensitivity import sensitivity, trade_off
 from regrow.results import Comparison, Sweep
 from regrow.results.folders import slug, writable
 
@@ -28,7 +28,8 @@ def summarise(
             files.write(Path(f"{stem}.{suffix}"), text)
         print(f"Table: {stem}.csv and .tex\nPlot: {style.save(_against_steps(comparison), stem, formats)}")
         if comparison.x:
-            print(f"Plot: {style.save(sensitivity(comparison), Path(f'{stem}-{slug(comparison.x)}'), formats)}")
+            figure = (trade_off if comparison.x_is_metric else sensitivity)(comparison)
+            print(f"Plot: {style.save(figure, Path(f'{stem}-{slug(comparison.x)}'), formats)}")
     return comparisons
 
 

@@ -1,6 +1,7 @@
 """From Hydra's composed config to a job's plain, checked one. Importing this is quick."""
 
 import copy
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from regrow.errors import InputError, flag, positive, whole
 from regrow.jobs import usage
 from regrow.results import score
 from regrow.results.schema import CustomTask, JobConfig
+from regrow.results.settings import ABSENT, select
 
 Config = dict[str, Any]
 
@@ -20,6 +22,8 @@ NAMED_GROUPS = ("task", "data", *usage.METHOD_GROUPS)
 """A job labels each by its option, under `_name_`. The YAML files do not, since `instantiate` would pass that on."""
 
 _UNNAMED = "data", "custom"  # Its `_target_` is its label.
+_UNSET_IF_NULL = {"share", "of", "sequential"}
+"""A merger's keys that are no part of a job until they are set, so that its folder is the same without them."""
 _MOST_RUNS = 100_000
 _REFERENCE = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)(?:,[^${}]*)?\}")
 
@@ -36,6 +40,10 @@ def resolve(composed: DictConfig, choices: Mapping[str, Any] | None = None) -> C
     positive("checkpoint_seconds", config["checkpoint_seconds"], zero=True)
     score.check(config["score"])
     config["results_dir"] = str(results_folder(config["results_dir"]))
+    if isinstance(merger := select(config, "callbacks.pruner.merger"), dict):
+        for node, key in itertools.product((merger, config["pruner"]), _UNSET_IF_NULL):
+            if node.get(key, ABSENT) is None:
+                del node[key]
     config["callbacks"] = usage.callbacks_in_use(config)
     if is_custom(config):
         _check_custom(config)

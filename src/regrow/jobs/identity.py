@@ -21,7 +21,7 @@ from regrow.jobs.building import locate
 from regrow.jobs.config import Config, is_custom
 from regrow.jobs.sources import sources_of
 from regrow.jobs.usage import METHOD_GROUPS
-from regrow.merging import Merger
+from regrow.merging import LeastSquares, Merger
 from regrow.results.folders import digest, slug
 from regrow.results.settings import PATHS, flatten, job_digest, targets_in
 from regrow.tasks import MnistPrune, PermutedMnist, SlowRegression
@@ -60,7 +60,12 @@ def _is_anchored(arguments: Config, task: type) -> bool:
 
 def _has_a_budget(arguments: Config, task: type) -> bool:
     """0.1.0 kept it only on the records that were fitted."""
-    return all(arguments.get(key) is None for key in ("widths", "epsilon", "angle"))
+    return all(arguments.get(key) is None for key in ("widths", "epsilon", "angle", "share"))
+
+
+def _has_a_size(arguments: Config, task: type) -> bool:
+    """0.1.0 chose and refitted for each next layer alone."""
+    return arguments.get("widths") is not None
 
 
 CORRECTIONS = (
@@ -68,6 +73,7 @@ CORRECTIONS = (
     Correction("rate-start", GenerateAndTest, _has_rate_and_start),
     Correction("anchored", WeightPruner, _is_anchored),
     Correction("held-out", Merger, _has_a_budget),
+    Correction("output-weighted", LeastSquares, _has_a_size),
 )
 
 

@@ -2,19 +2,29 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.cluster.hierarchy
-import scipy.sparse
 import scipy.spatial.distance
 
 from regrow.errors import InputError, flag, positive
 from regrow.merging.merger import Hidden, Limit, Merger, Plan
 from regrow.ops.regression import Floats, Indices
 
-_WIDEST = 45.0
+_WIDEST, _RANK = 45.0, 16
 _GRID = np.array([0.1, *np.arange(0.5, 180.1, 0.5)])
+
+
+def _by_unit(matrix: Floats, block: int) -> Floats:
+    """Sums over the places that two units' columns have in common."""
+    return np.einsum("ikjk->ij", matrix.reshape(len(matrix) // block, block, -1, block)) if block > 1 else matrix
+
+
+def _part(matrix: Floats, rows: Indices, columns: Indices) -> Floats:
+    return matrix.take(rows, axis=0).take(columns, axis=1)
 
 
 class _ByAngle(Merger):
@@ -26,8 +36,8 @@ class _ByAngle(Merger):
         super().__init__(**limits)
         self.angle = None if angle is None else positive("angle", angle, zero=True)
         self.opposite, self.centred = flag("opposite", opposite), flag("centred", centred)
-        if self.angle is not None and (self.angle > 180 or self.widths):
-            raise InputError("angle must be at most 180 degrees, and cannot be combined with widths.")
+        if self.angle is not None and (self.angle > 180 or self.sized):
+            raise InputError("angle must be at most 180 degrees, and cannot be combined with widths or share.")
 
     @property
     def budgeted(self) -> bool:
@@ -43,10 +53,17 @@ class _ByAngle(Merger):
         """
 
     def plan(self, layer: Hidden, limit: Limit) -> Plan:
-        gram = layer.moments(self.centred)
+        plan = self._plan(layer, limit)
+        # The search takes a unit's columns to be uncorrelated, so its error is then an estimate.
+        while layer.block > 1 and self.angle is None and not limit.forced and plan.changes(layer)[2] > limit.error:
+            plan = self._plan(layer, limit._replace(fewest=len(layer) - int(0.9 * len(plan.removed))))
+        return plan
+
+    def _plan(self, layer: Hidden, limit: Limit) -> Plan:
+        gram = _by_unit(layer.moments(self.centred), layer.block) / layer.block
         silent = np.flatnonzero(gram.diagonal() <= 0)[: len(layer) - limit.fewest]
         live = np.setdiff1d(np.arange(len(layer)), silent)
-        gram, products = gram[np.ix_(live, live)], layer.products[np.ix_(live, live)]
+        gram, products = _part(gram, live, live), _part(_by_unit(layer.products, layer.block), live, live)
         norms = np.sqrt(gram.diagonal().clip(1e-300))
         cosines = gram / norms / norms[:, None]
         if self.angle is None:
@@ -81,11 +98,12 @@ class Grouped(_ByAngle):
     `opposite` and `centred` are our additions.
 
     Args:
-        angle: Fixes the threshold, in degrees up to 180, in place of the search and its limit. Not with `widths`.
+        angle: Fixes the threshold, in degrees up to 180, in place of the search and its limit. Not with a size.
         opposite: Also merges units of opposite direction, with a negative factor.
         centred: Measures angles about the means, which the next bias then takes over. With `opposite` too,
             a sigmoid unit h merges with 1 - h.
-        **limits: `budget`, `epsilon`, `widths` and `keep`, as for `Merger`. With `widths`, angles go up to 180.
+        **limits: `budget`, `epsilon`, `share`, `of`, `widths` and `keep`, as for `Merger`. For a size, angles go up
+            to 180.
 
     Example:
         >>> model[0].weight.data[1], model[0].bias.data[1] = 2 * model[0].weight[0], 2 * model[0].bias[0]
@@ -102,9 +120,7 @@ class Grouped(_ByAngle):
         angles = np.degrees(np.arccos(pair_cosines.clip(-1, 1)))
         tree, units = scipy.cluster.hierarchy.linkage(angles, "single"), np.arange(len(gram))
         grid = _GRID[widest >= _GRID] if self.angle is None else np.array([widest])
-        # With y the next layer's input before the merge and y' after it, the error is y.y - 2 y.y' + y'.y'.
-        overlaps = products @ gram  # [j, k] is the mean of y . (w_j * h_k).
-        square_before, last_count = overlaps.trace(), 0
+        fits, last_count = _ErrorCheck(gram, products, limit.error), 0
         for angle in grid[::-1]:
             groups = self._groups(tree, angle, limit.fewest)
             if (count := groups.max() + 1) == last_count:
@@ -112,14 +128,9 @@ class Grouped(_ByAngle):
             last_count = count
             largest_first = np.lexsort((-gram.diagonal(), groups))
             group_starts = np.searchsorted(groups[largest_first], np.arange(count))
-            kept = largest_first[group_starts]
-            keepers = kept[groups]
+            keepers = largest_first[group_starts][groups]
             factors = self._factors(gram, keepers, units)
-            members = scipy.sparse.csr_array((factors, (groups, units)))
-            merged_products = members @ (members @ products).T
-            square_after = np.vdot(merged_products, gram[np.ix_(kept, kept)])
-            cross_term = 2 * factors @ overlaps[units, keepers]
-            if square_before - cross_term + square_after <= limit.error:
+            if math.isinf(limit.error) or fits(keepers, factors):
                 return keepers, factors
         return units, np.ones(len(units))
 
@@ -133,6 +144,37 @@ class Grouped(_ByAngle):
         return scipy.cluster.hierarchy.fcluster(ranked, links, "distance") - 1
 
 
+@dataclass
+class _ErrorCheck:
+    """Whether a merge's error is within `limit`. A lower bound that is quick to compute rules out most."""
+
+    gram: Floats
+    products: Floats
+    limit: float
+
+    @cached_property
+    def _leading(self) -> Floats:
+        """F [rank, h], such that `products` less F'F is still positive semi-definite (Nystrom's approximation)."""
+        probes = np.random.default_rng(0).normal(size=(len(self.gram), _RANK))
+        values, vectors = np.linalg.eigh(probes.T @ (sketch := self.products @ probes))
+        clear = values > 1e-6 * values[-1]
+        return (sketch @ (vectors[:, clear] / np.sqrt(values[clear]))).T
+
+    def __call__(self, keepers: Indices, factors: Floats) -> bool:
+        going = np.flatnonzero(keepers != np.arange(len(keepers)))
+        keepers, factors = keepers[going], factors[going]
+        if len(going) > 8 * _RANK:
+            change = np.zeros_like(self._leading)
+            change[:, going] = -self._leading[:, going]
+            np.add.at(change.T, keepers, (factors * self._leading[:, going]).T)
+            if np.vdot(change @ self.gram, change) > 1.001 * self.limit:
+                return False
+        # The merge adds w_j * r_j to the next layer's input, for the residual r_j = factor * h_keeper - h_j.
+        with_units = factors[:, None] * self.gram[keepers] - self.gram[going]
+        residuals = with_units.take(keepers, axis=1) * factors - with_units.take(going, axis=1)
+        return bool(np.vdot(_part(self.products, going, going), residuals) <= self.limit)
+
+
 class Pairwise(_ByAngle):
     """BCAP's exact variant (Brantley 2016): merges the most similar pair of remaining units, again and again.
 
@@ -140,11 +182,12 @@ class Pairwise(_ByAngle):
     at the limit, or when no pair is within 45 degrees. It differs from the source as `Grouped` does.
 
     Args:
-        angle: Fixes the threshold, in degrees up to 180, in place of the error limit. Not with `widths`.
+        angle: Fixes the threshold, in degrees up to 180, in place of the error limit. Not with a size.
         opposite: Also merges units of opposite direction, with a negative factor.
         centred: Measures angles about the means, which the next bias then takes over. With `opposite` too,
             a sigmoid unit h merges with 1 - h.
-        **limits: `budget`, `epsilon`, `widths` and `keep`, as for `Merger`. With `widths`, angles go up to 180.
+        **limits: `budget`, `epsilon`, `share`, `of`, `widths` and `keep`, as for `Merger`. For a size, angles go up
+            to 180.
 
     Example:
         >>> model[0].weight.data[1], model[0].bias.data[1] = 2 * model[0].weight[0], 2 * model[0].bias[0]

@@ -45,14 +45,15 @@ class Average:
 
     def group(self, group: UnitGroup) -> UnitGroup:
         """The same units. Modules that it lacks get stand-ins, whose changes are lost."""
-        modules = {module for part in group for module, _ in part.holders}
+        modules = {module for part in group for module, _ in part.holders} | set(group.around)
         twins = {module: self._twins[module] if module in self._twins else copy.deepcopy(module) for module in modules}
 
         def mapped(parts: list[Slice]) -> list[Slice]:
             return [replace(part, holders=[(twins[module], name) for module, name in part.holders]) for part in parts]
 
         producers, readers, per_unit = map(mapped, (group.producers, group.readers, group.per_unit))
-        return replace(group, producers=producers, readers=readers, per_unit=per_unit)
+        around = [twins[module] for module in group.around]
+        return replace(group, producers=producers, readers=readers, per_unit=per_unit, around=around)
 
     def pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each parameter and buffer of the model that it averages, and its own."""

@@ -16,6 +16,7 @@ from regrow.models import graphs
 from regrow.models.coverage import listing
 from regrow.models.layers import named_modules
 from regrow.models.perceptron import DropConnect, QuickDropout
+from regrow.models.pretrained import restate_widths
 from regrow.models.products import wiring_of
 from regrow.models.surgery import keep_units
 from regrow.models.taps import Tap
@@ -77,6 +78,7 @@ def export(model: nn.Module, *example: Any) -> nn.Module:
             small, stayed = graph, fewer
     if stayed:
         warnings.warn(f"export keeps the dead units of {listing(stayed)}.", SettingWarning, stacklevel=3)
+    restate_widths(small)
     return small
 
 

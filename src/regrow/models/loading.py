@@ -3,14 +3,16 @@
 import pickle
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from regrow.errors import InputError
 from regrow.files import reading
 from regrow.models.perceptron import perceptron
+from regrow.models.pretrained import load_folder, restate_widths
 from regrow.models.surgery import resize_like
 
 
@@ -18,9 +20,9 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     """Loads stored weights into `model`, at whatever widths they have, and returns it in evaluation mode.
 
     Args:
-        path: A Lightning checkpoint or a saved state dict.
-        model: The same architecture at any widths, which is resized in place. A checkpoint of one of the `bcap_*`
-            tasks needs none, and gives the task's network.
+        path: A Lightning checkpoint, a saved state dict, or a folder that `save_pretrained` wrote.
+        model: The same architecture at any widths, which is resized in place. A folder takes none. A checkpoint of
+            one of the `bcap_*` tasks needs none, and gives the task's network.
 
     Example:
         >>> _ = merge_units(model, loader, LeastSquares(widths=[9]))
@@ -28,7 +30,11 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
         >>> load("merged.pt", nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2)))[0]
         Linear(in_features=8, out_features=9, bias=True)
     """
-    with (path := Path(path).expanduser()).open("rb") as file:
+    if (path := Path(path).expanduser()).is_dir():
+        if model is not None:
+            raise InputError(f"{path} is a folder, whose config says which model to build. Leave `model` out.")
+        return load_folder(path)
+    with path.open("rb") as file:
         if file.read(1) != pickle.PROTO:  # Torch's first format is a plain pickle, with no checksum.
             verify_archive(path, "Restore it, or save the model again.")
     stored = torch.load(path, map_location="cpu", weights_only=True)
@@ -36,10 +42,17 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     if model is None:
         if "perceptron" not in stored:
             raise InputError(f"{path} does not describe its network. Pass one of any width: load(path, MyModel()).")
-        model = perceptron(**stored["perceptron"])
-        state = {key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")}
+        return load_resized(perceptron(**stored["perceptron"]), state, "network.")
+    return load_resized(model, state)
+
+
+def load_resized(model: nn.Module, state: Mapping[str, Tensor], prefix: str = "") -> nn.Module:
+    """Loads the entries of `state` that begin with `prefix`."""
+    if prefix:
+        state = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
     resize_like(model, state)
     model.load_state_dict(state)
+    restate_widths(model)
     return model.eval()
 
 

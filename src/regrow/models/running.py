@@ -9,19 +9,22 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from regrow.errors import InputError
+from regrow.models.pretrained import is_pretrained
 
 Forward = Callable[[Any, Any], object]
 
 
 def call_on_inputs(model: nn.Module, batch: Any) -> object:
-    """A batch is the inputs, or a sequence that starts with them."""
+    """A batch is the inputs, or a sequence that starts with them. A Hugging Face model also takes a dict."""
+    if isinstance(batch, Mapping) and is_pretrained(model):
+        return model(**batch)
     if isinstance(batch, Mapping):
         raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
     return model(batch[0] if isinstance(batch, Sequence) else batch)
 
 
 def on_device(batch: Any, device: torch.device) -> Any:
-    leaves = tree_leaves(batch)
+    leaves = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
     if all(
         leaf.device == device if isinstance(leaf, Tensor) else isinstance(leaf, int | float | str) for leaf in leaves
     ):

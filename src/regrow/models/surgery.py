@@ -1,6 +1,9 @@
 """Changes the size of layers, and keeps optimizers in step."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,28 +17,35 @@ from regrow.models.units.groups import Positions, Slice, UnitGroup
 
 Undo = Callable[[], None]
 
+_QUERIES = re.compile(r"(to_|w_?|linear_)?(q|qkv|query|queries)(_\w+)?|c_attn|in_proj", re.IGNORECASE)
+_HEAD_SIZES = re.compile(r"(\w+_)?n?heads|n_?head|all_head_size|split_size|inner_dim|attn_dim")
+
 
 @torch.no_grad()
 def keep_units(
     group: UnitGroup, kept: Positions, others: Iterable[UnitGroup] = (), optimizers: Sequence[Optimizer] = ()
 ) -> Undo:
     """Deletes all other units. `others` may share its tensors. Without optimizers, the result can be undone."""
-    slices = list(dict.fromkeys(part for own in (group, *others) for part in own))
-    before = [(part, part.positions) for part in slices]
-    tensors = [(module, name, part.tensor) for part in group for module, name in part.holders]
-    sizes = {module: {k: v for k, v in vars(module).items() if type(v) is int} for module, _, _ in tensors}
+    own, tensors = set(group), [(module, name, part.tensor) for part in group for module, name in part.holders]
+    axes: dict[tuple[int, int], list[Slice]] = {(id(part.tensor), part.axis): [] for part in group}
+    for part in dict.fromkeys(part for each in (group, *others) for part in each):
+        axes.get((id(part.tensor), part.axis), []).append(part)
+    before = [(part, part.positions) for on_axis in axes.values() for part in on_axis]
+    modules = [*group.around, *(module for module, _, _ in tensors)]
+    sizes = {module: {k: v for k, v in vars(module).items() if type(v) is int} for module in modules}
     going = np.setdiff1d(np.arange(group.count), kept)
-    for axis in {(id(part.tensor), part.axis): part for part in group}.values():
-        on_axis = [part for part in slices if part.tensor is axis.tensor and part.axis == axis.axis]
-        gone = np.concatenate([part.positions[going].ravel() for part in group if part in on_axis])
-        staying = np.setdiff1d(np.arange(axis.tensor.shape[axis.axis]), gone)
-        _select(axis, torch.from_numpy(staying).to(axis.tensor.device), optimizers)
-        for part in on_axis:
-            part.positions = np.searchsorted(staying, part.positions[kept] if part in list(group) else part.positions)
+    with _counting_heads(group.around):
+        for on_axis in axes.values():
+            axis, gone = on_axis[0], np.concatenate([part.positions[going].ravel() for part in on_axis if part in own])
+            staying = np.setdiff1d(np.arange(axis.tensor.shape[axis.axis]), gone)
+            _select(axis, torch.from_numpy(staying).to(axis.tensor.device), optimizers)
+            for part in on_axis:
+                part.positions = np.searchsorted(staying, part.positions[kept] if part in own else part.positions)
 
     def undo() -> None:
         for module, name, tensor in tensors:
             setattr(module, name, tensor)
+        for module in modules:
             vars(module).update(sizes[module])
         for part, positions in before:
             part.positions = positions
@@ -45,12 +55,36 @@ def keep_units(
 
 def resize_like(model: nn.Module, state_dict: Mapping[str, Tensor], prefix: str = "", *_: object) -> None:
     """Gives layers the shapes that they have in `state_dict`, which is to be loaded next."""
-    for path, module in model.named_modules(prefix=prefix.rstrip(".")):
-        if is_layer(module) or isinstance(module, _NormBase | nn.PReLU):
-            for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
-                stored = state_dict.get(f"{path}.{name}".lstrip("."), tensor)
-                if stored.shape != tensor.shape:
-                    _put(module, name, _like(tensor, tensor.new_zeros(stored.shape)))
+    with _counting_heads(model.modules()):
+        for path, module in model.named_modules(prefix=prefix.rstrip(".")):
+            if is_layer(module) or isinstance(module, _NormBase | nn.PReLU):
+                for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+                    stored = state_dict.get(f"{path}.{name}".lstrip("."), tensor)
+                    if stored.shape != tensor.shape:
+                        _put(module, name, _like(tensor, tensor.new_zeros(stored.shape)))
+
+
+@contextmanager
+def _counting_heads(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """The sizes that a module of attention states follow the width of its queries, which may change meanwhile."""
+    queries = {
+        module: (layer, _outputs(layer))
+        for module in modules
+        for name, layer in module.named_children()
+        if _QUERIES.fullmatch(name) and is_layer(layer) and _outputs(layer)
+    }
+    yield
+    for module, (layer, before) in queries.items():
+        for name, size in list(vars(module).items()):
+            if _HEAD_SIZES.fullmatch(name) and type(size) is int and size * _outputs(layer) % before == 0:
+                setattr(module, name, size * _outputs(layer) // before)
+
+
+def _outputs(layer: Any) -> int:
+    """By its stated size, since reading a parametrised weight can change a model."""
+    return (
+        layer.nf if is_gpt2_linear(layer) else layer.out_channels if isinstance(layer, _ConvNd) else layer.out_features
+    )
 
 
 def _select(part: Slice, index: Tensor, optimizers: Sequence[Optimizer]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from regrow.driver.patches import input_patches
 from regrow.errors import InputError
 from regrow.models.listening import Heard, hearing
+from regrow.models.patches import input_patches
 from regrow.models.weights import Weight
 from regrow.ops.backend import at_once
 

@@ -26,16 +26,20 @@ def inverse(moments: Floats, ridge: float = 1e-7) -> Floats:
     """The inverse of second moments that may be singular, and that float32 sums may have left indefinite."""
     if not moments.size:
         return moments
-    upper = lapack.dpotri(_cholesky(moments, ridge))[0]
-    return upper + upper.T - np.diag(upper.diagonal())
+    lower = lapack.dpotri(_cholesky(moments, ridge), overwrite_c=True)[0].T
+    for first in range(0, len(lower), _BLOCK):  # In strips, since a whole transpose misses the cache.
+        strip = slice(first, first + _BLOCK)
+        lower[:first, strip] = lower[strip, :first].T
+        lower[strip, strip] += np.tril(lower[strip, strip], -1).T
+    return lower
 
 
 def _cholesky(moments: Floats, ridge: float) -> Floats:
     """The upper factor. The diagonal grows by the share `ridge`, or by ten times as much until there is one."""
-    diagonal, raised = np.where(moments.diagonal() > 0, moments.diagonal(), 1e-30), moments.copy()
-    while ridge < 1:
-        np.fill_diagonal(raised, (1 + ridge) * diagonal)
-        factor, failed = lapack.dpotrf(raised.T)
+    diagonal, most = np.where(moments.diagonal() > 0, moments.diagonal(), 1e-30), max(0.99, ridge)
+    while ridge <= most:
+        np.fill_diagonal(raised := moments.copy(), (1 + ridge) * diagonal)
+        factor, failed = lapack.dpotrf(raised.T, overwrite_a=True)
         if not failed:
             return factor
         ridge *= 10
@@ -43,35 +47,56 @@ def _cholesky(moments: Floats, ridge: float) -> Floats:
 
 
 def eliminations(
-    precision: Floats, products: Floats, eligible: npt.NDArray[np.bool_] | None = None
+    precision: Floats, products: Floats, eligible: npt.NDArray[np.bool_] | None = None, block: int = 1
 ) -> Iterator[tuple[int, float]]:
     """Yields, greedily, the unit whose removal costs least once the rest are refitted, and that cost.
 
-    `precision` P is the inverse of the units' second moments, and `products` A is W'W for their outgoing
-    weights W. Unit i costs A_ii / P_ii, as in Optimal Brain Surgeon (Hassibi and Stork, 1993). Its removal
-    changes P by rank 1 and A by rank 2; those changes are applied a block at a time.
+    A unit has `block` consecutive columns. `precision` P is the inverse of the columns' second moments, and `products`
+    A is W'W for their outgoing weights W. Unit i costs the trace of inv(P_ii) A_ii, as in Optimal Brain Surgeon
+    (Hassibi and Stork, 1993). Its removal changes P and A by a low rank; those changes are applied many at a time.
     """
-    units = np.arange(len(precision))
+    units = np.arange(len(precision) // block)
     open_units = np.ones(len(units), bool) if eligible is None else eligible.copy()
     while open_units.any():
-        size, alive = min(_BLOCK, int(open_units.sum())), np.ones(len(units), bool)
-        ratios, columns, halves = np.zeros((3, size, len(units)))
-        p_diagonal, a_diagonal = precision.diagonal().copy(), products.diagonal().copy()
-        for k in range(size):
-            costs = np.divide(a_diagonal, p_diagonal, out=np.full(len(units), np.inf), where=open_units)
-            i = int(np.flatnonzero(open_units)[costs[open_units].argmin()])
-            yield int(units[i]), max(0.0, float(costs[i]))
-            columns[k] = precision[i] - columns[:k, i] @ ratios[:k]
-            a = products[i] - ratios[:k, i] @ halves[:k] - halves[:k, i] @ ratios[:k]
-            ratios[k] = columns[k] / columns[k, i]
-            halves[k] = a - 0.5 * a[i] * ratios[k]
-            p_diagonal -= columns[k] * ratios[k]
-            a_diagonal -= 2 * ratios[k] * halves[k]
-            alive[i] = open_units[i] = False
-        rest, cross = np.ix_(alive, alive), ratios[:, alive].T @ halves[:, alive]
-        precision = precision[rest] - columns[:, alive].T @ ratios[:, alive]
-        products = products[rest] - cross - cross.T
+        size, alive = min(max(1, _BLOCK // block), int(open_units.sum())), np.ones(len(units), bool)
+        ratios, columns, halves = np.zeros((3, size * block, len(precision)))
+        p_own, a_own = (
+            np.einsum("uiuj->uij", matrix.reshape(len(units), block, -1, block)).copy()
+            for matrix in (precision, products)
+        )
+        for k in range(0, size * block, block):
+            costs = np.einsum("uii->u", _divide(p_own[open_units], a_own[open_units]))
+            unit = int(np.flatnonzero(open_units)[costs.argmin()])
+            yield int(units[unit]), max(0.0, float(costs.min()))
+            i, new = slice(unit * block, (unit + 1) * block), slice(k, k + block)
+            columns[new] = precision[i] - columns[:k, i].T @ ratios[:k]
+            a = products[i] - ratios[:k, i].T @ halves[:k] - halves[:k, i].T @ ratios[:k]
+            ratios[new] = _divide(columns[new, i], columns[new])
+            halves[new] = a - 0.5 * a[:, i] @ ratios[new]
+            p_own -= _own_products(columns[new], ratios[new])
+            a_own -= (cross := _own_products(ratios[new], halves[new])) + cross.mT
+            alive[unit] = open_units[unit] = False
+        rest = alive.repeat(block)
+        ratios, columns, halves = ratios[:, rest], columns[:, rest], halves[:, rest]
+        precision = _less(precision, rest, columns, ratios)
+        products = _less(products, rest, np.vstack([ratios, halves]), np.vstack([halves, ratios]))
         units, open_units = units[alive], open_units[alive]
+
+
+def _divide(divisors: Floats, matrices: Floats) -> Floats:
+    return matrices / divisors if divisors.shape[-1] == 1 else np.asarray(np.linalg.solve(divisors, matrices), float)
+
+
+def _own_products(left: Floats, right: Floats) -> Floats:
+    """[units, block, block], the blocks on the diagonal of left' right. Both are [block, columns]."""
+    left, right = (each.reshape(len(each), -1, len(each)).swapaxes(0, 1) for each in (left, right))
+    return left * right if left.shape[1] == 1 else left.mT @ right
+
+
+def _less(matrix: Floats, rest: npt.NDArray[np.bool_], left: Floats, right: Floats) -> Floats:
+    """The `rest` of a symmetric matrix, less left' right."""
+    result = left.T @ right
+    return np.subtract(matrix[rest].compress(rest, axis=1), result, out=result)
 
 
 def regress(moments: Floats, kept: Indices, removed: Indices, ridge: float = 1e-7) -> Floats:

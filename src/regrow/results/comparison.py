@@ -58,6 +58,7 @@ class Comparison:
         last: The share of each seed's run that is averaged. 0 takes its last value.
         direction: "min" or "max". By default the metric's name tells, as "val_loss" and "accuracy_pct" do.
         x: A setting, such as "task.lr", by which the rows are ordered and against which the score is plotted.
+            Or a metric, such as "parameters", at its last value.
         baseline: Settings, such as "pruner=none". Each method is paired, seed by seed, with the one that has these
             and is otherwise the same.
         also: Further metrics to show in the tables.
@@ -84,6 +85,7 @@ class Comparison:
     ) -> None:
         results = [arm.results[0] for arm in arms.values()]
         self.task, self.x, self.baseline = str(results[0].settings["task"]), x, baseline
+        self.x_is_metric = False
         self.varying, self.unlike = differing(results), unlike(results)
         given = {"metric": metric, "last": last, "direction": direction, "also": also, "plot": plot}
         self.score = _score(arms, {key: value for key, value in given.items() if value is not None})
@@ -131,6 +133,10 @@ class Comparison:
                 row.group = group
 
     def _order_by(self, x: str) -> None:
+        if any(x in row.arm.metrics for row in self.rows) and not any(x in row.arm.settings for row in self.rows):
+            self.x_is_metric = True
+            self.rows.sort(key=lambda row: row.arm.between(x, 1).mean())
+            return
         values = {row.arm.settings[x] for row in self.rows if x in row.arm.settings}
         if not values:
             raise InputError(f"No job has the setting x={x}. These vary: {', '.join(self.varying) or 'none'}.")

@@ -25,6 +25,7 @@ _IMPLIED = re.compile(r"method|schedule|callbacks\.pruner|.*\.(_target_|version|
 
 _PROBLEM = re.compile(
     r"(task|data)(\..*)?|steps|trainer\.(max|min|limit|overfit)_.*|(schedule|callbacks\.pruner)\.(sparsity|amount)"
+    r"|pruner\.share"
 )
 _LEARNER = re.compile(
     r"task\.(lr|l2|hidden|features|activation|batch_size|dropout|input_dropout|drop_connect|batch_norm|label_smoothing"

@@ -53,6 +53,7 @@ class Score:
     direction: Any = None
     plot: list[str]
     also: list[str] | None = None
+    x: str | None = None
 
 
 @dataclass(kw_only=True)

@@ -4,6 +4,7 @@ from regrow.tasks.classifier import Classifier
 from regrow.tasks.mnist_prune import MnistPrune
 from regrow.tasks.mnist_train import MnistTrain
 from regrow.tasks.plasticity import PermutedMnist, SlowRegression
+from regrow.tasks.pretrained import Pretrained
 from regrow.tasks.synthetic import Synthetic
 
-__all__ = ["Classifier", "MnistPrune", "MnistTrain", "PermutedMnist", "SlowRegression", "Synthetic"]
+__all__ = ["Classifier", "MnistPrune", "MnistTrain", "PermutedMnist", "Pretrained", "SlowRegression", "Synthetic"]

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from regrow.data.files import fingerprint
 from regrow.errors import InputError, fraction, positive, whole, widths
 from regrow.models import export
+from regrow.models.loading import load_resized
 from regrow.models.perceptron import perceptron
 from regrow.models.running import evaluating
-from regrow.models.surgery import resize_like
 from regrow.ops import random
 from regrow.tasks.base import Task
 from regrow.tasks.memory import require_memory
@@ -121,10 +121,7 @@ class Classifier(Task):
 
     @classmethod
     def plain_network(cls, settings: Mapping[str, Any], checkpoint: Mapping[str, Any], index: int) -> nn.Module:
-        model, state = perceptron(**checkpoint["perceptron"]), checkpoint["state_dict"]
-        state = {key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")}
-        resize_like(model, state)
-        model.load_state_dict(state)
+        model = load_resized(perceptron(**checkpoint["perceptron"]), checkpoint["state_dict"], "network.")
         return export(model, torch.zeros(2, checkpoint["perceptron"]["sizes"][0]))
 
     def assess(self, network: nn.Module) -> dict[str, float]:

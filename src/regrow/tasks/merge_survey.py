@@ -8,7 +8,9 @@ from lightning import Callback, Trainer
 
 from regrow.errors import InputError
 from regrow.merging import Grouped, LeastSquares, Merger, Pairwise, WeightNorm
-from regrow.merging.model import groups_of, measure, merge
+from regrow.merging.applying import Merging
+from regrow.merging.calibration import measure
+from regrow.merging.model import groups_of
 from regrow.tasks.classifier import Classifier
 
 
@@ -16,7 +18,7 @@ class MergeSurvey(Callback):
     """When training ends, merges copies of the network, and stores a row for each in the table "merges".
 
     BCAP is tried at each of `angles`, each merger at each of `shares` of the widths, and BCAP and least squares
-    at each of `budgets`.
+    at each of `budgets`. All work from one measurement, so least squares fits each next layer alone.
     """
 
     version = 2
@@ -37,7 +39,7 @@ class MergeSurvey(Callback):
         statistics = measure(pl_module.network, coupled, pl_module.loader)
         for method, setting, value, merger in self._trials([coupling.count for coupling in coupled]):
             network, groups = copy.deepcopy((pl_module.network, coupled))
-            merged = merge(groups, statistics, merger)
+            merged = Merging(groups, merger).merge(statistics)
             row = {"seed": pl_module.seeds[0], "method": method, "setting": setting, "value": float(value)}
             errors = {name: sum(getattr(layer, name) for layer in merged) for name in ("mmse", "relative_error")}
             rows.append(row | errors | pl_module.assess(network))

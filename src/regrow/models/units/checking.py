@@ -1,8 +1,8 @@
 """Checks a change to a model by running it."""
 
 import io
-from collections.abc import Callable
-from contextlib import redirect_stderr
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stderr
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from torch.utils._pytree import tree_leaves
 from regrow.models.running import evaluating, swapped
 from regrow.models.surgery import keep_units
 from regrow.models.units.groups import UnitGroup
+
+_BYTES_AT_ONCE = 2**29
+"""A check copies the weights that it changes."""
 
 
 def outputs_of(model: nn.Module, call: Callable[[], Any]) -> list[Tensor]:
@@ -39,20 +42,43 @@ def difference(model: nn.Module, call: Callable[[], Any], expected: list[Tensor]
     return None
 
 
+def why_not_cut(model: nn.Module, call: Callable[[], Any], groups: Sequence[UnitGroup]) -> dict[UnitGroup, str]:
+    """With half its units silenced, changing them must change no output, and neither must cutting them out.
+
+    A check runs the model three times, so many groups share one, and are split only if it fails.
+    """
+    faults = {group: group.coupled for group in groups if group.coupled}
+    tried = [group for group in groups if not group.coupled and group.count > 1]
+    most = max(_BYTES_AT_ONCE, _bytes(tried) // 8)
+    waiting = [tried] if tried else []
+    while waiting:
+        some = waiting.pop()
+        if len(some) == 1:
+            if fault := _fault(model, call, some):
+                faults[some[0]] = f"without some of them {fault}"
+        elif _bytes(some) > most or _fault(model, call, some):
+            waiting += [some[::2], some[1::2]]
+    return faults
+
+
+def _weights(groups: Sequence[UnitGroup]) -> set[Tensor]:
+    return {part.tensor for group in groups for part in (*group.producers, *group.readers)}
+
+
+def _bytes(groups: Sequence[UnitGroup]) -> int:
+    return sum(tensor.nbytes for tensor in _weights(groups))
+
+
 @torch.no_grad()
-def why_not_cut(model: nn.Module, call: Callable[[], Any], group: UnitGroup) -> str | None:
-    """With half its units silenced, changing them must change no output, and neither must cutting them out."""
-    if group.coupled or group.count < 2:
-        return group.coupled
-    tensors = {part.tensor for part in (*group.producers, *group.readers)}
-    with swapped((tensor, tensor.clone()) for tensor in tensors):
-        for reader in group.readers:
+def _fault(model: nn.Module, call: Callable[[], Any], groups: Sequence[UnitGroup]) -> str | None:
+    with swapped((tensor, tensor.clone()) for tensor in _weights(groups)), ExitStack() as cuts:
+        for reader in (reader for group in groups for reader in group.readers):
             reader.of()[1::2] = 0
         expected = outputs_of(model, call)
-        for producer in group.producers:
+        for producer in (producer for group in groups for producer in group.producers):
             producer.of()[1::2].neg_()
-        if not (fault := difference(model, call, expected)):
-            undo = keep_units(group, np.arange(0, group.count, 2))
-            fault = difference(model, call, expected)
-            undo()
-    return fault and f"without some of them {fault}"
+        if fault := difference(model, call, expected):
+            return fault
+        for group in groups:
+            cuts.callback(keep_units(group, np.arange(0, group.count, 2), groups))
+        return difference(model, call, expected)

@@ -1,6 +1,6 @@
 """The groups of units that a user's `layers` and `exclude` ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,21 @@ from regrow.models.coverage import Coverage
 from regrow.models.layers import Group, Selection, Trained
 from regrow.models.products import is_layer, wiring_of
 from regrow.models.units.groups import Slice, UnitGroup
-from regrow.models.units.survey import IDLE, IN_ATTENTION, OUTPUT, Obstacle, Survey
+from regrow.models.units.survey import Obstacle, Survey
 
-_RESIDUAL = "they join a residual path, and are taken only if named"
+Objections = Callable[[Sequence[UnitGroup]], Mapping[UnitGroup, str]]
+"""Says which of the groups a method cannot take, and why."""
+
+_ONLY_IF_NAMED = {
+    1: "a Hugging Face config has no width for them, so they are merged only if named",
+    2: "they are attention heads, which are merged only if named",
+    3: "they join a residual path, and are taken only if named",
+}
+"""A selector stands for its groups of the lowest rank. With none, that is 0."""
+
+
+def _no_heads(groups: Sequence[UnitGroup]) -> dict[UnitGroup, str]:
+    return {group: "they are attention heads" for group in groups if group.heads}
 
 
 def chosen_groups(
@@ -23,34 +35,39 @@ def chosen_groups(
     choice: tuple[Selection, Selection],
     trained: Trained,
     verb: str,
-    usable: Callable[[nn.Module], bool] = is_layer,
-    objection: Callable[[UnitGroup], str | None] = lambda _: None,
+    objections: Objections = _no_heads,
+    fixed: Collection[nn.Module] = (),
 ) -> tuple[list[UnitGroup], Coverage]:
-    """In the model's order. `choice` is `layers` and `exclude`; `objection` says why a method cannot take a group."""
+    """In the model's order. `choice` is `layers` and `exclude`. The layers in `fixed` had better keep their widths."""
+
+    def rank(group: UnitGroup) -> int:
+        return 3 if group.residual else 2 if group.heads else int(group.producers[0].module in fixed)
+
     (selection, exclude), coverage = choice, Coverage([], "")
-    chosen, left_out = [], layers.excluded(model, exclude)
-    for declaration in layers.selectors(selection):
-        if isinstance(declaration, Group):
-            chosen.append(declared(model, declaration))
-            if reason := objection(chosen[-1]):
-                raise InputError(_refusal({chosen[-1].name: reason}, verb))
-    for members in layers.selected(model, selection, exclude, usable):
+    left_out = layers.excluded(model, exclude)
+    chosen = [declared(model, each) for each in layers.selectors(selection) if isinstance(each, Group)]
+    if refused := objections(chosen):
+        raise InputError(_refusal({group.name: reason for group, reason in refused.items()}, verb))
+    for members in layers.selected(model, selection, exclude, is_layer):
         learning = layers.usually(members, lambda layer: layers.layer_learns(layer, trained), selection)
         groups: dict[str, list[UnitGroup]] = {}
         for name, layer in learning.items():
-            outcome = found[layer]
-            if not isinstance(outcome, Obstacle) and (reason := next(filter(None, map(objection, outcome)), None)):
-                outcome = Obstacle(reason)
-            if isinstance(outcome, Obstacle):
-                coverage.leave(name, outcome.reason, unable=outcome not in (OUTPUT, IDLE, IN_ATTENTION))
+            if isinstance(outcome := found[layer], Obstacle):
+                coverage.leave(name, outcome.reason, unable=outcome.wanted)
             elif all(left_out.isdisjoint(part.module for part in group.producers) for group in outcome):
                 groups[name] = outcome
-        plain = layers.usually(groups, lambda own: not any(group.residual for group in own), selection)
+        ranks = {name: max(map(rank, own)) for name, own in groups.items()}
+        lowest = 0 if selection is None else min(ranks.values(), default=0)
+        plain = {name: own for name, own in groups.items() if ranks[name] == lowest}
         taken = layers.usually(plain, lambda own: all(trained(p) for g in own for p in g.parameters), selection)
         for name in (members.keys() - learning.keys()) | (groups.keys() - taken.keys()):
-            coverage.leave(
-                name, _RESIDUAL if name in groups and name not in plain else "it or its reader is not trained"
-            )
+            unusual = name in groups and name not in plain
+            coverage.leave(name, _ONLY_IF_NAMED[ranks[name]] if unusual else "it or its reader is not trained")
+        refused = objections(list(dict.fromkeys(group for own in taken.values() for group in own)))
+        for name, own in list(taken.items()):
+            if reason := next(filter(None, map(refused.get, own)), None):
+                coverage.leave(name, reason, unable=True)
+                del taken[name]
         if not taken and selection is not None:
             raise InputError(_refusal({name: coverage.left[name] for name in members if name in coverage.left}, verb))
         chosen += [group for own in taken.values() for group in own]

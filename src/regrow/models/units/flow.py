@@ -4,6 +4,7 @@ Each tensor has labels, which broadcast to its shape and say which unit each ent
 moves entries is run on the labels too, so every spelling of a flatten, a split or a concatenation works alike.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -73,7 +74,8 @@ class Flows:
         if kind in ("pointwise", "cast"):
             self._note_weight(call, kind)
         flows = [self.of(tensor) for tensor in tensors]
-        if kind == "fresh" or all(flow.labels is None and not flow.lost for flow in flows):
+        rotary = name in ("cos", "sin") and not flows[0].sources  # Positions, at frequencies that all heads share.
+        if kind == "fresh" or all((rotary or flow.labels is None) and not flow.lost for flow in flows):
             return
         if kind == "reduction" and len(tensors) > 1:
             kind = "pointwise"
@@ -239,6 +241,21 @@ class Flows:
     def _glu(self, call: _Call) -> Sequence[Tensor | None] | None:
         labels, axis = self.of(call.tensors[0]).labels, call.keywords.get("dim", *call.arguments[1:2] or [-1])
         return [labels if labels is None or labels.shape[axis] == 1 else self.links.join(*labels.chunk(2, axis))]
+
+    def _attention(self, call: _Call) -> Sequence[Tensor | None] | None:
+        flows = [self.of(tensor) for tensor in call.tensors[:3]]
+        stacks = [f.labels for f in flows if f.sources and f.labels is not None and math.prod(f.labels.shape[:-2]) > 1]
+        if len(stacks) < len(flows):
+            self._other(call)
+            return None
+        for source in frozenset().union(*(flow.sources for flow in flows)):
+            source.heads, source.steady = True, False
+        return [self.links.join_heads(stacks)]
+
+    def _softmax(self, call: _Call) -> Sequence[Tensor | None] | None:
+        flow, axis = self.of(call.tensors[0]), call.keywords.get("dim", *call.arguments[1:2] or [None])
+        within_heads = flow.sources and all(source.heads for source in flow.sources) and isinstance(axis, int)
+        return [flow.labels] if within_heads and flow.labels is not None and flow.labels.shape[axis] == 1 else None
 
     def _other(self, call: _Call) -> None:
         if any(self._is_own(tensor) and tensor.dim() > 1 for tensor in call.tensors):

@@ -69,6 +69,10 @@ class UnitGroup:
     per_unit: list[Slice] = field(default_factory=list)
     residual: bool = False
     """Whether several layers add into the units."""
+    heads: bool = False
+    """Whether each unit is a head of attention, or the heads that share their keys."""
+    around: list[nn.Module] = field(default_factory=list)
+    """For heads, the modules around the producers, which may state how many there are."""
     coupled: str | None = None
     """Why no unit can be cut out, although one can be replaced."""
     steady: bool = False

@@ -1,7 +1,8 @@
 """What a run has shown: which entries of the model's tensors go together, and what stands in their way."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ class Axis:
     signals: set[Hashable] = field(default_factory=set)
     activate: Callable[[Tensor], Tensor] | None = None
     residual: bool = False
+    heads: bool = False
     steady: bool = True
     coupled: str | None = None
     obstacle: str | None = None
@@ -61,6 +63,12 @@ class Links:
         self.foreign.update(pairs[:, ~known].max(axis=0).tolist())
         self._pairs[pairs.tobytes()] = pairs[:, known].astype(np.int64)
         return torch.maximum(first, second.to(first.device))
+
+    def join_heads(self, operands: Sequence[Tensor]) -> Tensor:
+        """For a stack of matrix products: all that meets in one is a unit. Several queries may share their keys."""
+        corners = [self.join(labels, labels[..., :1, :1])[..., :1, :1] for labels in operands]
+        most = max(corner.shape[-3] for corner in corners)
+        return reduce(self.join, (corner.repeat_interleave(most // corner.shape[-3], -3) for corner in corners))
 
     def pairs(self) -> Positions:
         return np.concatenate([np.zeros((2, 0), np.int64), *self._pairs.values()], axis=1)

@@ -6,7 +6,9 @@ from typing import Any, Literal
 import torch
 from torch.utils._pytree import tree_leaves
 
-Kind = Literal["pointwise", "cast", "movement", "spatial", "reduction", "norm", "glu", "fresh", "other"]
+Kind = Literal[
+    "pointwise", "cast", "movement", "spatial", "reduction", "norm", "glu", "attention", "softmax", "fresh", "other"
+]
 
 _POINTWISE = {
     *("relu6", "hardswish", "hardtanh", "hardsigmoid", "selu", "celu", "elu", "softsign", "softplus", "tanhshrink"),
@@ -88,6 +90,7 @@ def kind_of(name: str) -> Kind:
     if name.startswith("new_") or name == "grad":
         return "fresh"
     kinds: dict[Kind, set[str]] = {"movement": _MOVEMENTS, "reduction": _REDUCTIONS, "norm": _NORMS, "glu": {"glu"}}
+    kinds |= {"attention": {"scaled_dot_product_attention", "matmul", "bmm"}, "softmax": {"softmax"}}
     if found := next((kind for kind, names in kinds.items() if name in names), None):
         return found
     overloads = getattr(torch.ops.aten, name, None)

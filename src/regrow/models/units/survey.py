@@ -16,11 +16,15 @@ from regrow.models.units.tracing import Trace
 
 
 class Obstacle(NamedTuple):
+    """`wanted` is false for units that a method would not take by default in any case."""
+
     reason: str
+    wanted: bool = True
 
 
-OUTPUT, IDLE = Obstacle("it is an output layer"), Obstacle("it did not run")
-IN_ATTENTION, COMPUTED = Obstacle("it is a part of attention"), Obstacle("a layer's weight is computed")
+OUTPUT, IDLE = Obstacle("it is an output layer", False), Obstacle("it did not run", False)
+IN_ATTENTION = Obstacle("it is a part of attention, as nn.MultiheadAttention has it, at a fixed width", False)
+COMPUTED = Obstacle("a layer's weight is computed")
 Survey = dict[nn.Module, list[UnitGroup] | Obstacle]
 """For each layer, its units. They may fall into several groups, and a group may have several layers."""
 
@@ -43,6 +47,8 @@ def survey(trace: Trace) -> Survey:
     for signature, own_units in alike.items():
         positions = {axis: np.array([members[unit][axis] for unit in own_units]) for axis, _ in signature}
         outcome = _group(positions, owners, names, not foreign.isdisjoint(own_units))
+        if isinstance(outcome, Obstacle) and any(axis.residual or axis.heads for axis in positions):
+            outcome = outcome._replace(wanted=False)
         for module in {
             module for axis in positions if axis.produces for module, _ in owners[id(axis.tensor)]
         } & found.keys():
@@ -92,11 +98,15 @@ def _group(
         [part for axis in readers for part in slices(axis, "reads")],
         [part for axis in positions if not (axis.produces or axis.reads) for part in slices(axis)],
         residual=any(axis.residual for axis in producers),
+        heads=any(axis.heads for axis in producers),
         steady=all(axis.steady for axis in producers),
         coupled=next((axis.coupled for axis in positions if axis.coupled), None),
     )
     if not all(evenly_spaced(part.positions) for part in group):
         return Obstacle("they are shuffled on their way")
+    if group.heads:
+        layers = {part.module for part in group.producers}
+        group.around = [module for module in names if not layers.isdisjoint(module.children())]
     if len(group.producers) == 1:
         group.activate = next(axis.activate for axis in readers if axis.tensor is group.main_readers[0].tensor)
     return group

@@ -1,0 +1,169 @@
+"""Refits a reader of the shrunk model to what it gave in the original, which makes up for the merges before it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from regrow.merging import readings
+from regrow.merging.calibration import Calibration, Passes
+from regrow.merging.moments import Moments, Sample
+from regrow.models.blocks import end_pass
+from regrow.models.listening import Heard
+from regrow.models.units import operations
+from regrow.models.units.groups import Slice, UnitGroup, reader_bias
+from regrow.ops import regression
+from regrow.ops.regression import Floats
+
+_RIDGES = 3.0, 0.3, 0.03, 0.003
+_FEWEST_RECORDS = 8
+
+
+class Correction:
+    """For the readers of some groups. `recording` hears the original model, and `apply` then changes the shrunk one.
+
+    Where a reader's output is added to a residual stream, the target is that sum, and so has the stream's error too.
+    """
+
+    def __init__(self, calibration: Calibration, groups: Sequence[UnitGroup]) -> None:
+        self._calibration = calibration
+        self._readers = {reader.module: reader for group in groups for reader in group.readers}
+        self._targets: dict[Slice, dict[int, list[Tensor]]] = {}
+        """In the order in which the readers run: for each pass, what each call led to."""
+
+    def recording(self, passes: Passes) -> Passes:
+        def note(place: int, reader: Slice, call: "_Call", last: bool = False) -> None:
+            self._targets.setdefault(reader, {}).setdefault(place, []).append(call.value.to("cpu", copy=True))
+
+        for place, run in enumerate(passes):
+            yield partial(self._follow, list(self._readers.values()), run, partial(note, place))
+
+    def apply(self, trials: Callable[[], Passes], outputs_left: Mapping[nn.Module, Tensor]) -> None:
+        """`trials()` are passes through the shrunk model. `outputs_left` is as `Merging` has it."""
+        for reader in list(self._targets):
+            targets, moments, whole = self._targets.pop(reader), Moments(hold_out=True), _whole(reader)
+            for place, run in enumerate(trials()):
+                if place in targets:
+                    own = [_by_output(reader, each, outputs_left.get(reader.module)) for each in targets.pop(place)]
+                    self._follow([whole], run, partial(_compare, own, moments))
+            if moments.records and (fit := _fitted(moments.statistics(), whole)):
+                readings.add_to_reader(whole, *fit)
+
+    def _follow(self, readers: Sequence[Slice], run: Callable[[], object], then: "_Then") -> None:
+        def hear(reader: Slice, heard: Heard) -> None:
+            present = self._calibration.present(reader, heard)
+            own = heard._replace(product=heard.product._replace(inputs=heard.product.inputs.clone()))
+            sums.calls.append((reader, _Call(own, present, heard.output.clone(), heard.output)))
+
+        with self._calibration.hearing(readers, hear), _Sums(then) as sums:
+            run()
+        for reader, call in sums.calls:
+            then(reader, call, last=True)
+
+
+@dataclass
+class _Call:
+    """A reader's call. `value` changes `scale` times as much as its output. `latest` is the tensor followed."""
+
+    heard: Heard
+    present: Tensor | None
+    value: Tensor
+    latest: Tensor
+    scale: Tensor | None = None
+
+
+_Then = Callable[..., None]
+
+
+class _Sums(TorchFunctionMode):
+    """Follows each of its `calls` through dropout and batch norm to the next function. If that is a sum, takes it."""
+
+    def __init__(self, then: _Then) -> None:
+        super().__init__()
+        self.calls, self._then = list[tuple[Slice, _Call]](), then
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        result = function(*arguments, **(keywords or {}))
+        for place, (reader, call) in reversed(list(enumerate(self.calls))):
+            if isinstance(result, Tensor) and any(argument is call.latest for argument in arguments):
+                name, alike = operations.name_of(function), result.numel() == call.value.numel()
+                if alike and (name in ("view", "reshape") or operations.kind_of(name) == "cast"):
+                    call.latest = result
+                elif name == "batch_norm" and (scale := _norm_scale(reader, call, arguments, keywords)) is not None:
+                    call.value, call.latest, call.scale = result.clone(), result, scale
+                else:
+                    if alike and name in ("add", "radd", "iadd") and not keywords:
+                        call.value = result.reshape(call.value.shape)
+                    del self.calls[place]
+                    self._then(reader, call)
+        return result
+
+
+def _norm_scale(reader: Slice, call: _Call, arguments: Any, keywords: Any) -> Tensor | None:
+    given = dict(zip(("input", "mean", "variance", "weight"), arguments, strict=False)) | (keywords or {})
+    assert reader.wiring
+    by_output = call.latest.shape == call.value.shape and call.value.dim() + reader.wiring.unit_axis == 1
+    if call.scale is not None or not by_output or given.get("training") or given.get("variance") is None:
+        return None
+    return (given["variance"] + given.get("eps", 1e-5)).rsqrt() * (1 if given["weight"] is None else given["weight"])
+
+
+def _whole(reader: Slice) -> Slice:
+    """With all its inputs, whichever groups they are of."""
+    return Slice(reader.holders, reader.axis, np.arange(reader.tensor.shape[reader.axis])[:, None], reader.wiring)
+
+
+def _by_output(reader: Slice, values: Tensor, left: Tensor | None = None) -> Tensor:
+    """With the reader's outputs on the last axis, and only those that are `left`."""
+    assert reader.wiring
+    return values.movedim(reader.wiring.unit_axis, -1)[..., slice(None) if left is None else left]
+
+
+def _compare(targets: list[Tensor], moments: Moments, reader: Slice, call: _Call, last: bool = False) -> None:
+    value = _by_output(reader, call.value)
+    if targets and (target := targets.pop(0)).shape == value.shape:  # Routing may have sent it other tokens.
+        errors = target.to(value.device, torch.promote_types(value.dtype, torch.float32)) - value
+        if call.scale is not None:  # An output that the norm all but silences is left alone.
+            errors = (errors / call.scale).where(call.scale.abs() > 1e-2 * call.scale.abs().median(), 0)
+        errors = errors.reshape(-1, errors.shape[-1])
+        for rows in readings.rows_of(reader, call.heard):
+            own, errors = errors.tensor_split([rows.shape[0] * rows.shape[1]])
+            moments.add(torch.cat([rows, own.view(*rows.shape[:2], -1)], dim=2), call.present)
+    if not (targets or last):
+        end_pass()
+
+
+def _fitted(sample: Sample, reader: Slice) -> tuple[Floats, Floats] | None:
+    """What the weights and the bias gain, under the ridge that is best on held-out records. None if no change is."""
+    if not sample.held_out or min(sample.held_out.records, sample.records - sample.held_out.records) < _FEWEST_RECORDS:
+        return None
+    if not np.isfinite(sample.covariance).all():
+        return None
+    size, centred = reader.by_output()[0].numel(), reader_bias(reader) is not None
+
+    def moments(own: Sample, centre: Floats) -> Floats:
+        return own.covariance + np.outer(own.mean - centred * centre, own.mean - centred * centre)
+
+    def fits(own: Sample, ridges: Sequence[float]) -> Iterator[Floats]:
+        products = moments(own, own.mean)
+        return (regression.regress(products, np.arange(size), np.arange(size, len(products)), r) for r in ridges)
+
+    fitted = sample.without(sample.held_out)
+    held_out, best = moments(sample.held_out, fitted.mean), None
+    least = float((sample.held_out.covariance.diagonal() + np.square(sample.held_out.mean))[size:].sum())
+    for ridge, gain in zip(_RIDGES, fits(fitted, _RIDGES), strict=True):
+        error = held_out.diagonal()[size:].sum() + np.vdot(
+            gain @ held_out[:size, :size] - 2 * held_out[size:, :size], gain
+        )
+        if error >= least:
+            break
+        least, best = error, ridge
+    if best is None:
+        return None
+    [gain] = fits(sample, [best])
+    return gain, centred * (sample.mean[size:] - gain @ sample.mean[:size])

@@ -1,0 +1,136 @@
+"""Keeps a Hugging Face config true to its model's widths. Only `load_folder` imports `transformers`."""
+
+import copy
+import json
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from regrow.errors import InputError, SettingWarning
+from regrow.models.surgery import resize_like
+
+_SHAPES = "regrow_shapes"
+"""The config's entry for the shapes that its own keys cannot state."""
+_Change = dict[tuple[tuple[str, ...], str], int | float]
+"""New values, each under the path to a config and its key there."""
+
+
+def is_pretrained(module: nn.Module) -> bool:
+    return any(
+        kind.__name__ == "PreTrainedModel" and kind.__module__.startswith("transformers")
+        for kind in type(module).__mro__
+    )
+
+
+def outside_blocks(model: nn.Module) -> set[nn.Module]:
+    """Such as a pooler or a classifier's hidden layer, which a config makes as wide as the residual stream."""
+    modules = {module for outer in _outermost(model) for module in outer.modules()}
+    lists = (module for module in modules if isinstance(module, nn.ModuleList | nn.Sequential))
+    return modules - {module for blocks in lists for module in blocks.modules()}
+
+
+def restate_widths(model: nn.Module) -> None:
+    """Gives each Hugging Face model in it a config that builds its present shapes.
+
+    Architectures name their widths as they like, so each likely key is tried on a model without storage.
+    """
+    for outer in _outermost(model):
+        shapes = {name: tuple(tensor.shape) for name, tensor in outer.state_dict().items()}
+        config = outer.config
+        if (wrong := _misfits(outer, config, shapes)) is None:
+            message = f"{type(outer).__name__} cannot be built from its config alone, so that keeps the old widths."
+            warnings.warn(f"{message} Save the state_dict, for regrow.models.load.", SettingWarning, stacklevel=1)
+            continue
+        for change in _changes(config, wrong, shapes):
+            trial = _changed(config, change) if wrong else None
+            if trial and (fewer := _misfits(outer, trial, shapes)) is not None and fewer.keys() < wrong.keys():
+                config, wrong = trial, fewer
+        config = copy.deepcopy(config)  # Another model may have been built from the same one.
+        vars(config).pop(_SHAPES, None)
+        vars(config).update({_SHAPES: {name: list(shapes[name]) for name in wrong}} if wrong else {})
+        renewed = {id(old): new for (_, old), (_, new) in zip(_parts(outer.config), _parts(config), strict=True)}
+        for module in outer.modules():
+            if id(vars(module).get("config")) in renewed:
+                vars(module)["config"] = renewed[id(module.config)]
+
+
+def import_transformers() -> Any:
+    try:
+        import transformers
+    except ModuleNotFoundError as error:
+        raise InputError("This needs the package transformers. Install regrow's extra `transformers`.") from error
+    return transformers
+
+
+def load_folder(folder: Path) -> nn.Module:
+    """What `save_pretrained` wrote. `from_pretrained` reads it, into a model that was resized as it was built."""
+    transformers = import_transformers()
+    try:
+        name = json.loads((folder / "config.json").read_text("utf-8-sig"))["architectures"][0]
+        kind = getattr(transformers, name)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{folder} has no config.json that names one of transformers' own models ({error})."
+        ) from error
+
+    def build(model: Any, config: Any, **settings: Any) -> None:
+        kind.__init__(model, config, **settings)
+        shapes = getattr(config, _SHAPES, {})
+        resize_like(model, {key: torch.empty(shape, device="meta") for key, shape in shapes.items()})
+
+    resizing: Any = type(name, (kind,), {"__init__": build, "__module__": kind.__module__})
+    model = resizing.from_pretrained(folder)
+    model.__class__ = kind
+    return model
+
+
+def _outermost(module: nn.Module) -> list[Any]:
+    return [module] if is_pretrained(module) else [found for child in module.children() for found in _outermost(child)]
+
+
+def _parts(config: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    yield path, config
+    for key in config.sub_configs:
+        if hasattr(part := getattr(config, key, None), "sub_configs"):
+            yield from _parts(part, (*path, key))
+
+
+def _misfits(model: Any, config: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]] | None:
+    """The shapes that `config` gives, where they are not the model's. None if it is not valid."""
+    try:
+        with torch.device("meta"), torch.random.fork_rng([]):
+            blank = type(model)(type(config).from_dict(config.to_dict()))
+    except Exception:  # Each architecture has its own checks.
+        return None
+    built = {name: tuple(tensor.shape) for name, tensor in blank.state_dict().items()}
+    return {name: shape for name, shape in built.items() if shapes.get(name, shape) != shape}
+
+
+def _changes(
+    config: Any, wrong: Mapping[str, tuple[int, ...]], shapes: Mapping[str, tuple[int, ...]]
+) -> Iterator[_Change]:
+    """For each width that has changed alike everywhere: the keys that equal it, ratios, and the counts of heads."""
+    widths: dict[int, set[int]] = defaultdict(set)
+    for name, shape in wrong.items():
+        for old, new in zip(shape, shapes[name], strict=False):
+            widths[old] |= {new} - {old}
+    for old, new in ((old, min(own)) for old, own in widths.items() if len(own) == 1):
+        for path, part in _parts(config):
+            numbers = {key: value for key, value in vars(part).items() if type(value) in (int, float)}
+            unset = ["n_inner"] if vars(part).get("n_inner", 0) is None else []  # GPT-2's default is 4 times as wide.
+            yield from ({(path, key): new} for key in [*unset, *(key for key in numbers if numbers[key] == old)])
+            for keys in *([key] for key in numbers if "ratio" in key), [key for key in numbers if "heads" in key]:
+                if keys:
+                    yield {(path, key): type(numbers[key])(numbers[key] * new / old) for key in keys}
+
+
+def _changed(config: Any, change: _Change) -> Any:
+    parts = dict(_parts(copy.deepcopy(config)))
+    for (path, key), value in change.items():
+        vars(parts[path])[key] = value
+    return parts[()]
