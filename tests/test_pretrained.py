@@ -11,7 +11,7 @@ import torch
 from models import same_state
 
 from regrow.data import text
-from regrow.errors import InputError
+from regrow.errors import InputError, SettingWarning
 from regrow.jobs import load_network
 from regrow.merging import Grouped, LeastSquares, WeightNorm, merge_units
 from regrow.models import export, load
@@ -47,13 +47,10 @@ def size(model):
 @pytest.mark.parametrize("name", hub.NAMES)
 def test_equal_widths_load_without_this_package(name, tmp_path):
     model, batches = hub.build(name), hub.batches(name)
-    config, settings = model.config, model.config.to_dict()
     merged = merge_units(model, batches, LeastSquares(share=0.5))
     assert [2 * each.after for each in merged] == [64 if name == "GPT-2" else 32] * (4 if name == "T5" else 3)
     model.save_pretrained(tmp_path)
-    assert "regrow" not in (tmp_path / "config.json").read_text("utf-8")
     assert torch.equal(type(model).from_pretrained(tmp_path)(**batches[0]).logits, model(**batches[0]).logits)
-    assert config.to_dict() == settings
 
 
 @pytest.mark.parametrize("name", ATTENTION)
@@ -114,6 +111,67 @@ def test_an_export_and_a_loaded_state_dict_restate_the_widths(tmp_path):
     torch.save(small.state_dict(), tmp_path / "small.pt")
     sizes = [each.config.intermediate_size for each in (model, small, load(tmp_path / "small.pt", hub.build("Llama")))]
     assert sizes == [32, 24, 24]
+
+
+@pytest.mark.parametrize("widths", [[8, 8, 8], [8, 9, 10]])
+def test_a_model_loads_after_its_backbone_has_shrunk(widths, tmp_path):
+    model, batches = hub.build("BERT"), hub.batches("BERT")
+    merge_units(model.bert, batches, LeastSquares(widths=widths))
+    model.save_pretrained(tmp_path)
+    loaded = load(tmp_path) if 9 in widths else type(model).from_pretrained(tmp_path)
+    assert torch.equal(loaded(**batches[0]).logits, model(**batches[0]).logits)
+
+
+def test_an_interrupted_merge_says_what_it_has_cut(tmp_path):
+    def forward(model, batch):
+        if batch is batches[-1] and model.model.layers[0].mlp.up_proj.out_features < 32:
+            raise KeyboardInterrupt
+        return model(**batch)
+
+    model, batches = hub.build("Llama"), hub.batches("Llama")
+    with pytest.raises(KeyboardInterrupt, match=r"lost units of model\.layers\.0\.mlp\.gate_proj\. Load"):
+        merge_units(model, batches, LeastSquares(share=0.5), forward=forward)
+    model.save_pretrained(tmp_path)
+    assert same_state(load(tmp_path), model)
+
+
+def test_autocast_and_inference_mode_change_nothing_but_rounding():
+    plain, other = hub.build("Llama"), hub.build("Llama")
+    expected = merge_units(plain, hub.batches("Llama"), LeastSquares(share=0.5))
+    with torch.inference_mode(), torch.autocast("cpu"):
+        found = merge_units(other, hub.batches("Llama"), LeastSquares(share=0.5))
+    assert [each.mmse for each in found] == pytest.approx([each.mmse for each in expected], rel=0.05)
+    assert not any(parameter.is_inference() for parameter in other.parameters())
+
+
+IDS = torch.arange(2, 20).view(2, 9)
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        ({"input_ids": IDS}, "a single batch"),
+        (IDS, "a single batch"),
+        ([{"input_ids": IDS.tolist()}], "return_tensors"),
+        ([(IDS, torch.ones_like(IDS))], "seems to hold a mask"),
+    ],
+)
+def test_batches_that_would_be_misread_are_refused(batches, message):
+    with pytest.raises(InputError, match=message):
+        merge_units(hub.build("BERT"), batches)
+
+
+@pytest.mark.parametrize(
+    ("settings", "layers", "message"),
+    [
+        ({"share": 0.2}, "*.self_attn", "has 2 units, so a share of 0.2 removes none"),
+        ({"widths": [40, 8, 8]}, None, "a width of 40 removes none"),
+        ({"share": 0.5}, None, "more inputs than the batches have records"),
+    ],
+)
+def test_a_merge_that_falls_short_says_so(settings, layers, message):
+    with pytest.warns(SettingWarning, match=message):
+        merge_units(hub.build("Llama"), [IDS], LeastSquares(**settings), layers)
 
 
 def test_a_folder_that_is_no_model_is_refused(tmp_path):
@@ -186,6 +244,7 @@ def test_a_labelled_file_gives_the_accuracy_and_a_job_is_rebuilt_from_its_checkp
         (f"{TEXT} task.model=./absent", "cannot be loaded"),
         (f"{TEXT} task.test_file=absent.txt", "Cannot read absent.txt"),
         (f"{TEXT} task.test_file=test.tsv", "both be running text"),
+        (f"{TEXT} task.test_file=test.json", "name it .jsonl"),
         (f"{TEXT} steps=1000", "too few for 1000 sequences"),
         (f"{TEXT} task.length=100000", "at most 2048 tokens"),
         (f"{TEXT} pruner.share=0.9 pruner.of=parameters", "can give up a share of"),

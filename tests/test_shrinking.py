@@ -174,12 +174,13 @@ def test_each_reader_is_refitted_to_the_original_residual_stream(convolutional, 
 
 
 def test_a_reader_that_loses_outputs_itself_is_refitted_to_those_that_stay(monkeypatch):
-    network, x = mlp(nn.ReLU, sizes=(6, 12, 12, 12)).double().eval(), inputs()
+    network, x = mlp(lambda: nn.PReLU(12), sizes=(6, 12, 12, 12)).double().eval(), inputs()
+    network[7].weight.data.uniform_(0, 0.1)
     original = copy.deepcopy(network)
     monkeypatch.setattr(correction, "_RIDGES", [1e-9])
     merge_units(network, x.split(250), LeastSquares(share=0.5))
     sums, targets = network[:7](x), original[:7](x)
-    closest = targets[:, torch.cdist(sums.T, targets.T).argmin(1)]
+    closest = targets[:, torch.isin(original[7].weight, network[7].weight)]
     assert torch.autograd.grad((sums - closest).square().mean(), network[6].weight)[0].abs().max() < 1e-7
 
 

@@ -17,11 +17,14 @@ from regrow.ops import random
 Batch = dict[str, Tensor]
 
 _TOKENS_A_BATCH, _ROWS_A_BATCH = 1024, 32
+_SEPARATORS = "A .csv file has commas between its fields, and a .tsv file tabs."
 _CHARACTERS_A_TOKEN = 200
 """Of a long text only this many are tokenised, for each token that is wanted."""
 
 
 def is_labelled(path: Path) -> bool:
+    if path.suffix.lower() == ".json":
+        raise InputError(f"{path} is neither running text nor a table. With a record on each line, name it .jsonl.")
     return path.suffix.lower() in (".tsv", ".csv", ".jsonl")
 
 
@@ -34,7 +37,8 @@ def text_batches(path: Path, tokenizer: Any, count: int, length: int, seed: int 
     tokens = torch.tensor([token for piece in tokenised for token in piece])
     if len(tokens) < count * length:
         raise InputError(
-            f"{path} has {len(tokens):,} tokens, too few for {count} sequences of {length}. Ask for fewer."
+            f"{path} has {len(tokens):,} tokens, too few for {count} sequences of {length}. "
+            "Lower task.length, or the sequences: `steps` to calibrate on, and task.test_size to score on."
         )
     gap = len(tokens) // count
     shift = int((gap - length) * (seed * (5**0.5 - 1) / 2 % 1))
@@ -96,10 +100,10 @@ def _table(path: Path) -> pd.DataFrame:
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
                 table = pd.read_csv(lines, dtype=str, keep_default_na=False, index_col=False, **form)
     except (ValueError, TypeError, pd.errors.ParserWarning) as error:
-        raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from error
+        raise InputError(f"{path} cannot be read as a table: {str(error).strip()}. {_SEPARATORS}") from error
     if table.empty:
         raise InputError(f"{path} has no rows. It needs a header, and then a text and a label on each line.")
-    return table.rename(columns=lambda name: str(name).strip())
+    return table.rename(columns=lambda name: "label" if (own := str(name).strip()).lower() == "label" else own)
 
 
 def _text_columns(path: Path, table: pd.DataFrame, given: Sequence[str] | None) -> list[str]:
@@ -108,7 +112,7 @@ def _text_columns(path: Path, table: pd.DataFrame, given: Sequence[str] | None) 
     if not (set(columns) <= set(table.columns) and 1 <= len(columns) <= 1 + (given is not None)):
         raise InputError(
             f"{path} has the columns {', '.join(table.columns)}. Name that of the text, or the two of a pair, "
-            "as in task.columns=[sentence]."
+            "as in task.columns=[NAME]."
         )
     for column in columns:
         if (wrong := table[column].map(lambda text: not isinstance(text, str))).any():
@@ -120,7 +124,7 @@ def _labels(path: Path, table: pd.DataFrame, classes: Mapping[str, int]) -> Tens
     if "label" not in table:
         raise InputError(f"{path} has no column named label, but {', '.join(table.columns)}.")
     known = {str(number): number for number in classes.values()} | {name.lower(): n for name, n in classes.items()}
-    labels = table["label"].map(lambda label: known.get(str(label).strip().lower(), -1))
+    labels = table["label"].map(lambda label: known.get(str(label).strip().lower().removesuffix(".0"), -1))
     if (wrong := labels < 0).any():
         raise InputError(
             f"Row {wrong.argmax() + 1} of {path} has the label {table['label'].iloc[wrong.argmax()]!r}. "

@@ -1,5 +1,6 @@
 """Carries out a merger's plans on a torch model."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from regrow.errors import SettingWarning
 from regrow.merging import readings
 from regrow.merging.calibration import Statistics
 from regrow.merging.merger import Hidden, Merger, Plan
@@ -62,6 +64,15 @@ class Merging:
     def first_width(self, group: UnitGroup) -> int:
         return self.first_widths.get(group.name, group.count)
 
+    def warn_of_idle_sizes(self) -> None:
+        merger = self.merger
+        for place, group in enumerate(self.groups if merger.sized and merger.of == "units" else ()):
+            first = self.first_width(group)
+            if (width := merger.width(place, first)) > first or (merger.share and width == first):
+                asked = f"a share of {merger.share}" if merger.share else f"a width of {width}"
+                message = f"{group.name} has {first} units, so {asked} removes none."
+                warnings.warn(message, SettingWarning, stacklevel=1)
+
     def hidden(self, group: UnitGroup, statistics: Statistics) -> Hidden:
         def through(reader: Slice, weights: Tensor) -> Tensor:
             sums = self.sensitivities[reader]
@@ -86,6 +97,9 @@ class Merging:
         layer = self.hidden(group, statistics)
         if not np.isfinite(layer.scale):  # A diverged network has nothing to merge, and its run reports that.
             return Merged(group.name, len(layer), len(layer), np.nan, np.nan)
+        if merger.weighs and sample.records < len(layer.mean):
+            message = "A layer has more inputs than the batches have records, so its merge will fit little else."
+            warnings.warn(f"{message} Pass more batches.", SettingWarning, stacklevel=1)
         limit = merger.limit(layer, self.groups.index(group), self.first_width(group))
         plan = validated_plan(merger, layer, sample, limit) if merger.budgeted else merger.plan(layer, limit)
         for average, own_statistics in averages:

@@ -185,10 +185,13 @@ class Merger(ABC):
     def fewest(self, first_width: int) -> int:
         return max(2 if self.keep else 1, math.ceil(self.keep * first_width - 1e-9))
 
+    def width(self, place: int, first_width: int) -> int:
+        """That which `widths`, or a share of the units, asks of a layer."""
+        return self.widths[place] if self.widths else max(1, first_width - round((self.share or 0) * first_width))
+
     def limit(self, layer: Hidden, place: int, first_width: int) -> Limit:
         if self.sized:
-            width = self.widths[place] if self.widths else max(1, first_width - round((self.share or 0) * first_width))
-            return Limit(math.inf, min(width, len(layer)), True)
+            return Limit(math.inf, min(self.width(place, first_width), len(layer)), True)
         error = self.budget * layer.scale if self.epsilon is None else self.epsilon * len(layer)
         free = 1e-12 * layer.scale  # Exact merges always pass.
         return Limit(error + free, min(self.fewest(first_width), len(layer)), False)

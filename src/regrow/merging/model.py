@@ -1,14 +1,14 @@
 """Merges the hidden units of a torch model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from regrow.errors import checked
+from regrow.errors import InputError, checked
 from regrow.merging.applying import Merged, Merging
 from regrow.merging.calibration import Calibration
 from regrow.merging.merger import Merger
@@ -18,7 +18,7 @@ from regrow.models.averages import averages_of
 from regrow.models.batches import first_batch, small_example
 from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, trained_by
-from regrow.models.pretrained import outside_blocks
+from regrow.models.pretrained import is_pretrained, outside_blocks
 from regrow.models.running import Forward, call_on_inputs, evaluating, on_device
 from regrow.models.units.checking import why_not_cut
 from regrow.models.units.choosing import chosen_groups
@@ -61,6 +61,8 @@ def merge_units(
     """
     checked("model", model, nn.Module, "an nn.Sequential")
     merger = checked("merger", merger or LeastSquares(), Merger, "LeastSquares(share=0.5)")
+    if isinstance(batches, Mapping) or (isinstance(batches, Tensor) and is_pretrained(model)):
+        raise InputError("`batches` is a single batch. Pass a list of them, as in [batch].")
     followers = averages_of(model, averages)
     batches = list(batches) if followers and isinstance(batches, Iterator) else batches
     with evaluating(model):  # A loader draws its order from torch's random state.

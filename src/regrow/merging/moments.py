@@ -38,7 +38,10 @@ class Moments:
 
     def add(self, activations: Tensor, present: Tensor | None = None) -> None:
         """`activations` is [examples, ..., units]. `present` [examples, ...] is false at padding."""
-        rows = activations.reshape(-1, activations.shape[-1])
+        if present is not None and present.dim() == 1:  # Each token counts as an example.
+            activations, present = activations[present], None
+        if not len(rows := activations.reshape(-1, activations.shape[-1])):
+            return
         places = np.arange(self._examples + 1, self._examples + 1 + len(activations))
         held_out = torch.from_numpy(places * _GOLDEN_RATIO % 1 < _HELD_OUT).repeat_interleave(len(rows) // len(places))
         if present is not None:

@@ -55,6 +55,18 @@ class Shrinking:
         self._budget: Budget | None = None
 
     def carry_out(self) -> list[Merged]:
+        widths = [group.count for group in self._groups]
+        try:
+            return self._shrink()
+        except BaseException as error:
+            if cut := [group.name for group, width in zip(self._groups, widths, strict=True) if group.count < width]:
+                error.add_note(f"The model works, but has already lost units of {', '.join(cut)}. Load it afresh.")
+            raise
+        finally:
+            restate_widths(self._model)
+
+    def _shrink(self) -> list[Merged]:
+        self._merging.warn_of_idle_sizes()
         with calibrating(self._model), _progress_bar() as self._bar:
             stream = iter(self._batches())
             self._held = [first_batch(stream)]
@@ -67,9 +79,7 @@ class Shrinking:
             if (self._merging.merger.weighs or self._budget) and not self._distributed:
                 sensitivity = Sensitivity(self._calibration, _readers(self._groups))
                 self._merging.sensitivities = sensitivity.sums(self._held)
-            merged = self._in_stages() if staged else self._at_once(itertools.chain(self._held, stream))
-        restate_widths(self._model)
-        return merged
+            return self._in_stages() if staged else self._at_once(itertools.chain(self._held, stream))
 
     def _prepare(self, stream: Iterator[Any]) -> bool:
         """Whether it goes in stages."""

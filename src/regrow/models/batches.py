@@ -36,7 +36,8 @@ def count_examples(batch: Any) -> int:
 
 
 def some_examples(batch: Any, start: int, stop: int) -> Any:
-    return apply_to_collection(batch, Tensor, lambda tensor: tensor[start:stop], allow_frozen=True)
+    """Copies, which a backward pass can use even if the batch was made in inference mode."""
+    return apply_to_collection(batch, Tensor, lambda tensor: tensor[start:stop].clone(), allow_frozen=True)
 
 
 def is_divisible(model: nn.Module, batch: Any, forward: Forward) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -14,9 +15,8 @@ from torch import nn
 from regrow.errors import InputError, SettingWarning
 from regrow.models.surgery import resize_like
 
-_SHAPES = "regrow_shapes"
-"""The config's entry for the shapes that its own keys cannot state."""
-_Change = dict[tuple[tuple[str, ...], str], int | float]
+log = logging.getLogger("regrow")
+_Change = Mapping[tuple[tuple[str, ...], str], int | float]
 """New values, each under the path to a config and its key there."""
 
 
@@ -35,28 +35,23 @@ def outside_blocks(model: nn.Module) -> set[nn.Module]:
 
 
 def restate_widths(model: nn.Module) -> None:
-    """Gives each Hugging Face model in it a config that builds its present shapes.
+    """Changes the config of each Hugging Face model in it, so that it builds the present shapes as far as it can.
 
     Architectures name their widths as they like, so each likely key is tried on a model without storage.
     """
     for outer in _outermost(model):
-        shapes = {name: tuple(tensor.shape) for name, tensor in outer.state_dict().items()}
-        config = outer.config
-        if (wrong := _misfits(outer, config, shapes)) is None:
-            message = f"{type(outer).__name__} cannot be built from its config alone, so that keeps the old widths."
+        name, shapes = type(outer).__name__, {key: tuple(value.shape) for key, value in outer.state_dict().items()}
+        if (wrong := _misfits(outer, outer.config, shapes)) is None:
+            message = f"{name} cannot be built from its config alone, so that keeps the old widths."
             warnings.warn(f"{message} Save the state_dict, for regrow.models.load.", SettingWarning, stacklevel=1)
             continue
-        for change in _changes(config, wrong, shapes):
-            trial = _changed(config, change) if wrong else None
-            if trial and (fewer := _misfits(outer, trial, shapes)) is not None and fewer.keys() < wrong.keys():
-                config, wrong = trial, fewer
-        config = copy.deepcopy(config)  # Another model may have been built from the same one.
-        vars(config).pop(_SHAPES, None)
-        vars(config).update({_SHAPES: {name: list(shapes[name]) for name in wrong}} if wrong else {})
-        renewed = {id(old): new for (_, old), (_, new) in zip(_parts(outer.config), _parts(config), strict=True)}
-        for module in outer.modules():
-            if id(vars(module).get("config")) in renewed:
-                vars(module)["config"] = renewed[id(module.config)]
+        for change in list(_changes(outer.config, wrong, shapes)):
+            fewer = _misfits(outer, _changed(copy.deepcopy(outer.config), change), shapes) if wrong else None
+            if fewer is not None and fewer.keys() < wrong.keys():
+                wrong = fewer
+                _changed(outer.config, change)  # In place, since a model around this one may share it.
+        if wrong:
+            log.info(f"The config of {name} cannot state its new widths. Load it with regrow.models.load(folder).")
 
 
 def import_transformers() -> Any:
@@ -68,7 +63,7 @@ def import_transformers() -> Any:
 
 
 def load_folder(folder: Path) -> nn.Module:
-    """What `save_pretrained` wrote. `from_pretrained` reads it, into a model that was resized as it was built."""
+    """What `save_pretrained` wrote. `from_pretrained` names the shapes that differ, and then fills a resized model."""
     transformers = import_transformers()
     try:
         name = json.loads((folder / "config.json").read_text("utf-8-sig"))["architectures"][0]
@@ -78,10 +73,20 @@ def load_folder(folder: Path) -> nn.Module:
             f"{folder} has no config.json that names one of transformers' own models ({error})."
         ) from error
 
+    verbosity = transformers.logging.get_verbosity()
+    try:
+        transformers.logging.set_verbosity_error()
+        model, report = kind.from_pretrained(folder, ignore_mismatched_sizes=True, output_loading_info=True)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    shapes = {key: torch.empty(stored, device="meta") for key, stored, _ in report["mismatched_keys"]}
+    if not (shapes or report["missing_keys"]):
+        return model
+    del model
+
     def build(model: Any, config: Any, **settings: Any) -> None:
         kind.__init__(model, config, **settings)
-        shapes = getattr(config, _SHAPES, {})
-        resize_like(model, {key: torch.empty(shape, device="meta") for key, shape in shapes.items()})
+        resize_like(model, shapes)
 
     resizing: Any = type(name, (kind,), {"__init__": build, "__module__": kind.__module__})
     model = resizing.from_pretrained(folder)
@@ -130,7 +135,7 @@ def _changes(
 
 
 def _changed(config: Any, change: _Change) -> Any:
-    parts = dict(_parts(copy.deepcopy(config)))
+    parts = dict(_parts(config))
     for (path, key), value in change.items():
         vars(parts[path])[key] = value
-    return parts[()]
+    return config

@@ -16,11 +16,23 @@ Forward = Callable[[Any, Any], object]
 
 def call_on_inputs(model: nn.Module, batch: Any) -> object:
     """A batch is the inputs, or a sequence that starts with them. A Hugging Face model also takes a dict."""
-    if isinstance(batch, Mapping) and is_pretrained(model):
-        return model(**batch)
+    if is_pretrained(getattr(model, "_orig_mod", model)):
+        return _call_pretrained(model, batch)
     if isinstance(batch, Mapping):
         raise InputError("A batch is a dict. Say how to run it: forward=lambda model, batch: model(batch['x']).")
     return model(batch[0] if isinstance(batch, Sequence) else batch)
+
+
+def _call_pretrained(model: nn.Module, batch: Any) -> object:
+    if isinstance(batch, Mapping):
+        if not any(isinstance(value, Tensor) for value in batch.values()):
+            raise InputError("A batch holds no tensor. Call the tokenizer with return_tensors='pt', padding=True.")
+        return model(**batch)
+    inputs, *others = batch if isinstance(batch, Sequence) else [batch]
+    for other in others:
+        if isinstance(other, Tensor) and other.shape == inputs.shape and ((other == 0) | (other == 1)).all():
+            raise InputError("A batch seems to hold a mask. Pass dicts, with the keys input_ids and attention_mask.")
+    return model(inputs)
 
 
 def on_device(batch: Any, device: torch.device) -> Any:
@@ -46,12 +58,15 @@ def forked_rng(device: torch.device) -> AbstractContextManager[None]:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients. Each module's own mode, and the random state, are put back."""
-    modes = {module: module.training for module in model.modules()}
+    modes, caches = {module: module.training for module in model.modules()}, torch.is_autocast_cache_enabled()
     try:
+        torch.clear_autocast_cache()  # Its copies of the weights would miss any change to them.
+        torch.set_autocast_cache_enabled(False)
         with torch.no_grad(), forked_rng(next(model.parameters()).device):
             model.eval()
             yield
     finally:
+        torch.set_autocast_cache_enabled(caches)
         for module, training in modes.items():
             module.training = training
 

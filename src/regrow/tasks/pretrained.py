@@ -71,7 +71,7 @@ class Pretrained(Task):
             self.scored = text.text_batches(test, tokenizer, size or 32, length)
         self.metrics = ("accuracy_pct" if labelled else "perplexity", "parameters")
         super().__init__(seeds, sum(len(batch["input_ids"]) for batch in self.batches))
-        self.network, self.automatic_optimization = network, False
+        self.network, self.automatic_optimization = network.train(), False  # Lightning warns of evaluation mode.
         weights = (parameter.detach() for parameter in network.parameters())
         self.fingerprint = fingerprint(*weights, *map(text.content, (calibration, test)))
 

@@ -1,6 +1,6 @@
 """The groups of units that a user's `layers` and `exclude` ask for."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,13 +69,12 @@ def chosen_groups(
                 coverage.leave(name, reason, unable=True)
                 del taken[name]
         if not taken and selection is not None:
-            raise InputError(_refusal({name: coverage.left[name] for name in members if name in coverage.left}, verb))
+            raise InputError(_refusal(_telling(coverage, members), verb))
         chosen += [group for own in taken.values() for group in own]
-    if not chosen:
-        raise InputError(
-            f"{type(model).__name__} has no hidden layer whose units can be {verb}. {_refusal(coverage.left, verb)}"
-        )
     order = {name: place for place, name in enumerate(layers.named_modules(model))}
+    if not chosen:
+        reasons = _refusal(_telling(coverage, order), verb)
+        raise InputError(f"{type(model).__name__} has no hidden layer whose units can be {verb}. {reasons}")
     chosen = sorted(dict.fromkeys(chosen), key=lambda group: order[group.name.partition("[")[0]])
     for group in chosen:
         if sum(other.name == group.name for other in chosen) > 1:
@@ -86,6 +85,13 @@ def chosen_groups(
     coverage.left = {name: coverage.left[name] for name in order if name in coverage.left.keys() - coverage.covered}
     coverage.summary = f"{sum(group.count for group in chosen):,} units in {len(chosen)} groups"
     return chosen, coverage
+
+
+def _telling(coverage: Coverage, names: Iterable[str]) -> dict[str, str]:
+    """The first layer with each reason, from those that the method would take if it could."""
+    left = sorted((name for name in names if name in coverage.left), key=lambda name: name not in coverage.unable)
+    firsts = {coverage.left[name]: name for name in reversed(left)}
+    return {name: coverage.left[name] for name in left if name in firsts.values()}
 
 
 def _refusal(reasons: dict[str, str], verb: str) -> str:

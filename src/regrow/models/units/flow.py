@@ -245,11 +245,12 @@ class Flows:
     def _attention(self, call: _Call) -> Sequence[Tensor | None] | None:
         flows = [self.of(tensor) for tensor in call.tensors[:3]]
         stacks = [f.labels for f in flows if f.sources and f.labels is not None and math.prod(f.labels.shape[:-2]) > 1]
-        if len(stacks) < len(flows):
+        if (whole := len(stacks) == len(flows)) or "attention" in call.name:
+            for source in frozenset().union(*(flow.sources for flow in flows)):
+                source.heads, source.steady = True, False
+        if not whole:
             self._other(call)
             return None
-        for source in frozenset().union(*(flow.sources for flow in flows)):
-            source.heads, source.steady = True, False
         return [self.links.join_heads(stacks)]
 
     def _softmax(self, call: _Call) -> Sequence[Tensor | None] | None:
