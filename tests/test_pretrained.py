@@ -124,7 +124,7 @@ def test_a_model_loads_after_its_backbone_has_shrunk(widths, tmp_path):
 
 def test_an_interrupted_merge_says_what_it_has_cut(tmp_path):
     def forward(model, batch):
-        if batch is batches[-1] and model.model.layers[0].mlp.up_proj.out_features < 32:
+        if len(batch["input_ids"]) > 2 and model.model.layers[0].mlp.up_proj.out_features < 32:
             raise KeyboardInterrupt
         return model(**batch)
 
@@ -217,7 +217,7 @@ def test_a_sweep_draws_quality_against_size(regrow, beside_files):
     rows = {(job.settings["pruner"], job.settings["pruner.share"]): job for job in regrow.jobs()}
     job, model = rows["least_squares", 0.5], hub.build("Llama")
     ids = torch.tensor(hub.tokenizer()(" ".join(Path("test.txt").read_text("utf-8").split())).input_ids)
-    scored = torch.stack([ids[place * (len(ids) // 4) :][:16] for place in range(4)])
+    scored = torch.stack([ids[place * (len(ids) // 64 * 16) :][:16] for place in range(4)])
     merge_units(model, text.text_batches(Path("valid.txt"), hub.tokenizer(), 16, 16), LeastSquares(share=0.5))
     assert job.metrics.perplexity.item() == pytest.approx(math.exp(model(scored, labels=scored).loss.item()), 1e-4)
     assert job.metrics.parameters.item() == size(model) < rows["weight_norm", 0.25].metrics.parameters.item()

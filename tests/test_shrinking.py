@@ -200,6 +200,12 @@ def test_stages_hold_one_blocks_statistics_and_change_no_result(merger, monkeypa
     torch.testing.assert_close(staged.state_dict(), whole.state_dict())
 
 
+def test_a_forward_may_change_its_batch_in_place():
+    network, x, merger = residual(), inputs(), LeastSquares(share=0.5)
+    expected = merge_units(copy.deepcopy(network), (x / 2).split(250), merger)
+    assert merge_units(network, x.split(250), merger, forward=lambda model, batch: model(batch.div_(2))) == expected
+
+
 def test_more_data_than_can_be_held_is_all_measured_in_one_pass(monkeypatch):
     network, x = residual(), inputs()
     local = copy.deepcopy(network)

@@ -14,7 +14,7 @@ from torch.optim import LBFGS
 from torch.utils.hooks import RemovableHandle
 
 from regrow.callbacks import lightning
-from regrow.callbacks.feeding import Feeding, copy_of
+from regrow.callbacks.feeding import Feeding
 from regrow.callbacks.trainer import MethodCallback, while_layers_shrink
 from regrow.engine.events import Events
 from regrow.engine.schedules import Periodic
@@ -25,6 +25,7 @@ from regrow.merging.calibration import Calibration
 from regrow.merging.model import mergeable, runner
 from regrow.merging.stages import Shrinking
 from regrow.models.averages import averages_of
+from regrow.models.batches import copy_of
 from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, selected
 from regrow.models.products import is_layer

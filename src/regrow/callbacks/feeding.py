@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from lightning import LightningModule
-from lightning.fabric.utilities.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from regrow.errors import InputError
+from regrow.models.batches import copy_of
 from regrow.models.running import Forward, call_on_inputs, evaluating, swapped
 from regrow.models.taps import Tap
 
@@ -59,11 +59,6 @@ def training_step(model: LightningModule, batch: Any) -> object:
     with _restoring(model), swapped((buffer, buffer.clone()) for buffer in model.buffers()):
         vars(model)["log"] = lambda *_, **__: None
         return model.training_step(*arguments.values())
-
-
-def copy_of(batch: Any) -> Any:
-    """A step may change its batch in place."""
-    return apply_to_collection(batch, Tensor, lambda tensor: tensor.detach().clone())
 
 
 class _Inputs:

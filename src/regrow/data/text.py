@@ -40,7 +40,7 @@ def text_batches(path: Path, tokenizer: Any, count: int, length: int, seed: int 
             f"{path} has {len(tokens):,} tokens, too few for {count} sequences of {length}. "
             "Lower task.length, or the sequences: `steps` to calibrate on, and task.test_size to score on."
         )
-    gap = len(tokens) // count
+    gap = len(tokens) // length // count * length
     shift = int((gap - length) * (seed * (5**0.5 - 1) / 2 % 1))
     sequences = tokens[shift:].unfold(0, length, gap)[:count]
     return [{"input_ids": part.clone()} for part in sequences.split(max(1, _TOKENS_A_BATCH // length))]

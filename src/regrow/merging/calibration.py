@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from regrow.errors import InputError
 from regrow.merging import readings
 from regrow.merging.moments import Moments, Sample
+from regrow.models.batches import run_on_copy
 from regrow.models.listening import Heard, hearing
 from regrow.models.padding import Padding
 from regrow.models.running import Forward, call_on_inputs, evaluating, on_device, unfused_attention
@@ -28,7 +29,7 @@ class Calibration:
 
     def run(self, batch: Any) -> object:
         with self.padding.of(batch := on_device(batch, next(self.model.parameters()).device)):
-            return self.forward(self.model, batch)
+            return run_on_copy(self.model, batch, self.forward)
 
     def passes(self, batches: Iterable[Any]) -> Passes:
         return (partial(self.run, batch) for batch in batches)

@@ -1,13 +1,14 @@
 """Refits a reader of the shrunk model to what it gave in the original, which makes up for the merges before it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import batch_norm
 from torch.overrides import TorchFunctionMode
 
 from regrow.merging import readings
@@ -24,6 +25,22 @@ _RIDGES = 3.0, 0.3, 0.03, 0.003
 _FEWEST_RECORDS = 8
 
 
+@dataclass
+class _Call:
+    """A reader's call. `value` changes `scale` times as much as its output. `latest` is the tensor followed."""
+
+    heard: Heard
+    present: Tensor | None
+    value: Tensor
+    latest: Tensor
+    scale: Tensor | None = None
+    returned: bool = False
+    """Whether the model ended before any function took it."""
+
+
+_Then = Callable[[Slice, _Call], None]
+
+
 class Correction:
     """For the readers of some groups. `recording` hears the original model, and `apply` then changes the shrunk one.
 
@@ -37,7 +54,7 @@ class Correction:
         """In the order in which the readers run: for each pass, what each call led to."""
 
     def recording(self, passes: Passes) -> Passes:
-        def note(place: int, reader: Slice, call: "_Call", last: bool = False) -> None:
+        def note(place: int, reader: Slice, call: _Call) -> None:
             self._targets.setdefault(reader, {}).setdefault(place, []).append(call.value.to("cpu", copy=True))
 
         for place, run in enumerate(passes):
@@ -54,7 +71,7 @@ class Correction:
             if moments.records and (fit := _fitted(moments.statistics(), whole)):
                 readings.add_to_reader(whole, *fit)
 
-    def _follow(self, readers: Sequence[Slice], run: Callable[[], object], then: "_Then") -> None:
+    def _follow(self, readers: Sequence[Slice], run: Callable[[], object], then: _Then) -> None:
         def hear(reader: Slice, heard: Heard) -> None:
             present = self._calibration.present(reader, heard)
             own = heard._replace(product=heard.product._replace(inputs=heard.product.inputs.clone()))
@@ -63,21 +80,7 @@ class Correction:
         with self._calibration.hearing(readers, hear), _Sums(then) as sums:
             run()
         for reader, call in sums.calls:
-            then(reader, call, last=True)
-
-
-@dataclass
-class _Call:
-    """A reader's call. `value` changes `scale` times as much as its output. `latest` is the tensor followed."""
-
-    heard: Heard
-    present: Tensor | None
-    value: Tensor
-    latest: Tensor
-    scale: Tensor | None = None
-
-
-_Then = Callable[..., None]
+            then(reader, replace(call, returned=True))
 
 
 class _Sums(TorchFunctionMode):
@@ -94,7 +97,7 @@ class _Sums(TorchFunctionMode):
                 name, alike = operations.name_of(function), result.numel() == call.value.numel()
                 if alike and (name in ("view", "reshape") or operations.kind_of(name) == "cast"):
                     call.latest = result
-                elif name == "batch_norm" and (scale := _norm_scale(reader, call, arguments, keywords)) is not None:
+                elif function is batch_norm and (scale := _norm_scale(reader, call, arguments, keywords)) is not None:
                     call.value, call.latest, call.scale = result.clone(), result, scale
                 else:
                     if alike and name in ("add", "radd", "iadd") and not keywords:
@@ -124,7 +127,7 @@ def _by_output(reader: Slice, values: Tensor, left: Tensor | None = None) -> Ten
     return values.movedim(reader.wiring.unit_axis, -1)[..., slice(None) if left is None else left]
 
 
-def _compare(targets: list[Tensor], moments: Moments, reader: Slice, call: _Call, last: bool = False) -> None:
+def _compare(targets: list[Tensor], moments: Moments, reader: Slice, call: _Call) -> None:
     value = _by_output(reader, call.value)
     if targets and (target := targets.pop(0)).shape == value.shape:  # Routing may have sent it other tokens.
         errors = target.to(value.device, torch.promote_types(value.dtype, torch.float32)) - value
@@ -134,7 +137,7 @@ def _compare(targets: list[Tensor], moments: Moments, reader: Slice, call: _Call
         for rows in readings.rows_of(reader, call.heard):
             own, errors = errors.tensor_split([rows.shape[0] * rows.shape[1]])
             moments.add(torch.cat([rows, own.view(*rows.shape[:2], -1)], dim=2), call.present)
-    if not (targets or last):
+    if not (targets or call.returned):
         end_pass()
 
 
@@ -157,9 +160,8 @@ def _fitted(sample: Sample, reader: Slice) -> tuple[Floats, Floats] | None:
     held_out, best = moments(sample.held_out, fitted.mean), None
     least = float((sample.held_out.covariance.diagonal() + np.square(sample.held_out.mean))[size:].sum())
     for ridge, gain in zip(_RIDGES, fits(fitted, _RIDGES), strict=True):
-        error = held_out.diagonal()[size:].sum() + np.vdot(
-            gain @ held_out[:size, :size] - 2 * held_out[size:, :size], gain
-        )
+        inputs, cross, unfitted = held_out[:size, :size], held_out[size:, :size], held_out[size:, size:].trace()
+        error = unfitted + np.vdot(gain @ inputs - 2 * cross, gain)
         if error >= least:
             break
         least, best = error, ridge

@@ -15,11 +15,11 @@ from regrow.merging.merger import Merger
 from regrow.merging.refit import LeastSquares
 from regrow.merging.stages import Shrinking
 from regrow.models.averages import averages_of
-from regrow.models.batches import first_batch, small_example
+from regrow.models.batches import first_batch, run_on_copy, small_example
 from regrow.models.coverage import Coverage
 from regrow.models.layers import Selection, trained_by
 from regrow.models.pretrained import is_pretrained, outside_blocks
-from regrow.models.running import Forward, call_on_inputs, evaluating, on_device
+from regrow.models.running import Forward, call_on_inputs, evaluating
 from regrow.models.units.checking import why_not_cut
 from regrow.models.units.choosing import chosen_groups
 from regrow.models.units.groups import UnitGroup
@@ -75,7 +75,7 @@ def merge_units(
 
 
 def runner(model: nn.Module, batch: Any, forward: Forward = call_on_inputs) -> Callable[[], object]:
-    return partial(forward, model, on_device(small_example(model, batch, forward), next(model.parameters()).device))
+    return partial(run_on_copy, model, small_example(model, batch, forward), forward)
 
 
 def mergeable(

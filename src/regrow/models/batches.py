@@ -29,6 +29,15 @@ def tensors_in(batch: Any) -> list[Tensor]:
     return found
 
 
+def copy_of(batch: Any) -> Any:
+    """A model may change its batch in place. And a backward pass cannot use one that was made in inference mode."""
+    return apply_to_collection(batch, Tensor, lambda tensor: tensor.detach().clone(), allow_frozen=True)
+
+
+def run_on_copy(model: nn.Module, batch: Any, forward: Forward) -> object:
+    return forward(model, copy_of(on_device(batch, next(model.parameters()).device)))
+
+
 def count_examples(batch: Any) -> int:
     """0 unless all its tensors are equally long."""
     lengths = {len(tensor) if tensor.dim() else 0 for tensor in tensors_in(batch)}
@@ -36,8 +45,7 @@ def count_examples(batch: Any) -> int:
 
 
 def some_examples(batch: Any, start: int, stop: int) -> Any:
-    """Copies, which a backward pass can use even if the batch was made in inference mode."""
-    return apply_to_collection(batch, Tensor, lambda tensor: tensor[start:stop].clone(), allow_frozen=True)
+    return apply_to_collection(batch, Tensor, lambda tensor: tensor[start:stop], allow_frozen=True)
 
 
 def is_divisible(model: nn.Module, batch: Any, forward: Forward) -> bool:
@@ -66,7 +74,7 @@ def _shortened(model: nn.Module, batch: Any, forward: Forward) -> Any:
 def _runs(model: nn.Module, batch: Any, forward: Forward) -> bool:
     try:
         with evaluating(model):
-            forward(model, on_device(batch, next(model.parameters()).device))
+            run_on_copy(model, batch, forward)
     except Exception:  # The axes are not what they seemed. Errors of its own come again on the whole batch.
         return False
     return True
