@@ -9,6 +9,7 @@ from commands import IRIS
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, TensorDataset
 
+from regrow.cli import run
 from regrow.data.classification import Iris, Thyroid
 from regrow.errors import InputError
 from regrow.models import export, load
@@ -46,9 +47,10 @@ def test_a_shrunk_network_loads_in_a_new_process(regrow):
 
 
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
-def test_the_default_budget_neither_hurts_nor_collapses(regrow, activation):
+@pytest.mark.parametrize("merging", ["pruner=bcap schedule.every=10", "pruner=least_squares"])
+def test_the_default_budget_neither_hurts_nor_collapses(regrow, activation, merging):
     line = f"task=bcap_iris runs=2 task.activation={activation} task.epochs=100"
-    whole, merged = (regrow.result(f"{line} {more}").metrics for more in ("pruner=none", "schedule.every=10"))
+    whole, merged = (regrow.result(f"{line} {more}").metrics for more in ("pruner=none", merging))
     assert 10 <= merged.width_1.min() < 100
     assert merged.groupby("seed").test_error_pct.last().mean() <= whole.groupby("seed").test_error_pct.last().mean() + 2
 
@@ -99,3 +101,9 @@ def test_thyroid_files_as_people_save_them(thyroid):
 def test_a_damaged_thyroid_file_is_named(thyroid, change, message):
     with pytest.raises(InputError, match=f"ann-train.data.*{message}|{message}.*ann-train.data"):
         thyroid(change)
+
+
+@pytest.mark.parametrize("line", ["task=bcap_mnist", "task=bcap_thyroid", "task=custom method=merge"])
+def test_the_merger_is_least_squares_unless_another_is_named(regrow, line):
+    assert "merging.LeastSquares" in regrow.call(run.main, [*line.split(), "--cfg=job"])
+    assert "merging.Grouped" in regrow.call(run.main, [*line.split(), "pruner=bcap", "--cfg=job"])

@@ -9,7 +9,7 @@ from torchmetrics import SumMetric
 
 from regrow.callbacks import BCAP
 from regrow.errors import InputError
-from regrow.merging import LeastSquares
+from regrow.merging import Pairwise
 
 
 class Scaling(Plain):
@@ -47,7 +47,7 @@ def explicit(model, batch):
 
 def merged(model, **settings):
     torch.manual_seed(0)
-    trainer = fit(model, BCAP(LeastSquares(widths=[4, 3]), **settings), data=batches(), max_epochs=2)
+    trainer = fit(model, BCAP(Pairwise(widths=[4, 3]), **settings), data=batches(), max_epochs=2)
     return model, trainer.callback_metrics["count"]
 
 

@@ -124,7 +124,7 @@ def test_a_model_loads_after_its_backbone_has_shrunk(widths, tmp_path):
 
 def test_an_interrupted_merge_says_what_it_has_cut(tmp_path):
     def forward(model, batch):
-        if len(batch["input_ids"]) > 2 and model.model.layers[0].mlp.up_proj.out_features < 32:
+        if [layer.mlp.up_proj.out_features for layer in model.model.layers] == [16, 32, 32]:
             raise KeyboardInterrupt
         return model(**batch)
 
@@ -248,7 +248,7 @@ def test_a_labelled_file_gives_the_accuracy_and_a_job_is_rebuilt_from_its_checkp
         (f"{TEXT} steps=1000", "too few for 1000 sequences"),
         (f"{TEXT} task.length=100000", "at most 2048 tokens"),
         (f"{TEXT} pruner.share=0.9 pruner.of=parameters", "can give up a share of"),
-        (f"{TEXT} pruner=bcap pruner.sequential=false", "Unknown key"),
+        (f"{TEXT} pruner=bcap +pruner.sequential=false", "Unknown key"),
     ],
 )
 def test_what_the_task_cannot_do_is_refused(regrow, beside_files, line, message):

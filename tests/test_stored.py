@@ -21,7 +21,7 @@ LINES = {
     "pruner=dropout pruner.p=0.01 pruner.decay=0.9999",
     "slow_regression": "steps=3000 task.log_every=500 task.flip_every=700 schedule.rate=0.001 "
     "pruner=adaptable estimator=ideal",
-    "bcap_iris": "task.epochs=20 task.hidden=[30] task.dropout=0.1 schedule.start=5 schedule.every=10",
+    "bcap_iris": "task.epochs=20 task.hidden=[30] task.dropout=0.1 schedule.start=5 schedule.every=10 pruner=bcap",
 }
 each_task = pytest.mark.parametrize("task", LINES)
 

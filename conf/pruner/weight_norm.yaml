@@ -4,4 +4,4 @@ defaults:
 _target_: regrow.merging.WeightNorm
 widths: null
 share: null
-of: null
+of: units

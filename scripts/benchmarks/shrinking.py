@@ -136,7 +136,6 @@ _METHODS = {
         "dense": lambda case: None,
         "0.5 of the multiply-adds": partial(_ours, share=0.5, of="multiply_adds"),
         "share=0.55": partial(_ours, share=0.55),
-        "share=0.55, sequential=False": partial(_ours, share=0.55, sequential=False),
         "Torch-Pruning, magnitude": partial(_peer, taylor=False, ratio=0.55),
         "Torch-Pruning, Taylor": partial(_peer, taylor=True, ratio=0.55),
         "Torch-Pruning, Taylor, new batch-norm statistics": partial(_peer, taylor=True, ratio=0.55, renormalise=True),

@@ -34,7 +34,7 @@ def main() -> None:
 
 def launch(arguments: list[str]) -> None:
     """Runs as the command would. A failure raises SystemExit."""
-    named = any(text.startswith(("pruner=", "experiment=", "--config", "-c")) for text in arguments)
+    named = any(text.startswith(("pruner=", "experiment=", "--config", "-cn", "-cp")) for text in arguments)
     merger = ["pruner=least_squares"] if "method=merge" in arguments and not named else []
     sys.argv[1:] = with_labels([*merger, *arguments])  # In Hydra, a group cannot choose for one that comes later.
     if folder := (options := get_args_parser().parse_args()).config_path:

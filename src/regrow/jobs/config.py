@@ -22,8 +22,8 @@ NAMED_GROUPS = ("task", "data", *usage.METHOD_GROUPS)
 """A job labels each by its option, under `_name_`. The YAML files do not, since `instantiate` would pass that on."""
 
 _UNNAMED = "data", "custom"  # Its `_target_` is its label.
-_UNSET_IF_NULL = {"share", "of", "sequential"}
-"""A merger's keys that are no part of a job until they are set, so that its folder is the same without them."""
+_UNSET = {"share": None, "of": "units", "sequential": True}
+"""A merger's keys that are no part of a job at these values, so that its folder is the same without them."""
 _MOST_RUNS = 100_000
 _REFERENCE = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)(?:,[^${}]*)?\}")
 
@@ -41,8 +41,8 @@ def resolve(composed: DictConfig, choices: Mapping[str, Any] | None = None) -> C
     score.check(config["score"])
     config["results_dir"] = str(results_folder(config["results_dir"]))
     if isinstance(merger := select(config, "callbacks.pruner.merger"), dict):
-        for node, key in itertools.product((merger, config["pruner"]), _UNSET_IF_NULL):
-            if node.get(key, ABSENT) is None:
+        for node, key in itertools.product((merger, config["pruner"]), _UNSET):
+            if node.get(key, ABSENT) == _UNSET[key]:
                 del node[key]
     config["callbacks"] = usage.callbacks_in_use(config)
     if is_custom(config):
