@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import fit
-from models import Plain, batches, mlp, same_state
+from models import Plain, batches, mlp
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -159,16 +159,13 @@ def test_a_budget_is_shared_out_without_a_gradient_too():
 def test_each_reader_is_refitted_to_the_original_residual_stream(convolutional, monkeypatch):
     network, x = residual(convolutional), inputs(convolutional)
     original, local = copy.deepcopy(network), copy.deepcopy(network)
-    monkeypatch.setattr(correction, "_RIDGES", [1e-9])
+    monkeypatch.setattr(correction, "_RIDGE", 1e-7)
     merge_units(network, x.split(250), LeastSquares(share=0.5), "*.up")
     merge_units(local, x.split(250), LeastSquares(share=0.5, sequential=False), "*.up")
-    refitted = 0
     for depth in range(1, 5):
         error = (network[1][:depth](x.clone()) - original[1][:depth](x.clone()).detach()).square().mean()
-        if not same_state(reader := network[1][depth - 1].down, local[1][depth - 1].down):
-            assert max(own.abs().max() for own in torch.autograd.grad(error, list(reader.parameters()))) < 1e-7
-            refitted += 1
-    assert refitted >= 3
+        gradients = torch.autograd.grad(error, list(network[1][depth - 1].down.parameters()))
+        assert max(gradient.abs().max() for gradient in gradients) < 1e-7
     fresh = inputs(convolutional)
     assert (network(fresh) - original(fresh)).norm() < (local(fresh) - original(fresh)).norm()
 
@@ -177,7 +174,7 @@ def test_a_reader_that_loses_outputs_itself_is_refitted_to_those_that_stay(monke
     network, x = mlp(lambda: nn.PReLU(12), sizes=(6, 12, 12, 12)).double().eval(), inputs()
     network[7].weight.data.uniform_(0, 0.1)
     original = copy.deepcopy(network)
-    monkeypatch.setattr(correction, "_RIDGES", [1e-9])
+    monkeypatch.setattr(correction, "_RIDGE", 1e-7)
     merge_units(network, x.split(250), LeastSquares(share=0.5))
     sums, targets = network[:7](x), original[:7](x)
     closest = targets[:, torch.isin(original[7].weight, network[7].weight)]

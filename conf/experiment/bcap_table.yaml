@@ -1,5 +1,6 @@
 # @package _global_
-# Brantley 2016, the MNIST table: one training budget for all, and one recipe for each activation.
+# Brantley 2016, the MNIST table: one recipe for each activation. The last arm's 70 epochs take as many multiply-adds
+# as 40 of the unpruned network.
 defaults:
   - override /task: bcap_mnist
 
@@ -14,4 +15,4 @@ hydra:
       relu, dropconnect: pruner=none task.dropout=0 task.drop_connect=0.1
       relu, dropout: pruner=none +analysis=merges
       bcap: pruner=bcap pruner.widths=[795,509] schedule.start=20
-      least_squares: pruner=least_squares pruner.share=0.6 pruner.of=parameters schedule.start=30
+      least_squares: pruner=least_squares pruner.share=0.6 pruner.of=parameters schedule.start=20 task.epochs=70

@@ -34,7 +34,7 @@ def _text(name, folder, calibration, test, peer_layers):
 
     data = Path(os.environ["REGROW_DATA_DIR"]) / folder
     task = Pretrained([0], name, data / calibration, data / test)
-    model, labelled = task.network, text.is_labelled(Path(test))
+    model, labelled = task.network.eval(), text.is_labelled(Path(test))
     settings = {} if labelled else {"use_cache": False}
 
     def loss(batch):
@@ -117,9 +117,10 @@ _HALVED = {
     "share=0.5, sequential=False": partial(_ours, share=0.5, sequential=False),
 }
 _METHODS = {
-    "distilgpt2": _HALVED,
+    "distilgpt2": _HALVED | {"as many parameters": partial(_ours, share=0.1729, of="parameters", sequential=False)},
     "SmolLM2": _HALVED
     | {
+        "as many parameters": partial(_ours, share=0.296, of="parameters"),
         "Torch-Pruning, magnitude": partial(_peer, taylor=False, ratio=0.5),
         "Torch-Pruning, Taylor": partial(_peer, taylor=True, ratio=0.5),
     },

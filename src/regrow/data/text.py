@@ -94,7 +94,7 @@ def _table(path: Path) -> pd.DataFrame:
     lines = io.StringIO(_read(path).strip("\n"))
     try:
         if path.suffix.lower() == ".jsonl":
-            table = pd.read_json(lines, lines=True, dtype=False, convert_dates=False)
+            table = pd.read_json(lines, lines=True, dtype=False)
         else:  # Tab-separated text, as GLUE's is, has no quoting.
             form = {"sep": "\t", "quoting": csv.QUOTE_NONE} if path.suffix.lower() == ".tsv" else {}
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):

@@ -1,6 +1,6 @@
 """Refits a reader of the shrunk model to what it gave in the original, which makes up for the merges before it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,8 +21,8 @@ from regrow.models.units.groups import Slice, UnitGroup, reader_bias
 from regrow.ops import regression
 from regrow.ops.regression import Floats
 
-_RIDGES = 3.0, 0.3, 0.03, 0.003
-_FEWEST_RECORDS = 8
+_RIDGE = 10
+"""As a share of each input's mean square, for each input that there is to a record."""
 
 
 @dataclass
@@ -63,13 +63,13 @@ class Correction:
     def apply(self, trials: Callable[[], Passes], outputs_left: Mapping[nn.Module, Tensor]) -> None:
         """`trials()` are passes through the shrunk model. `outputs_left` is as `Merging` has it."""
         for reader in list(self._targets):
-            targets, moments, whole = self._targets.pop(reader), Moments(hold_out=True), _whole(reader)
+            targets, moments, whole = self._targets.pop(reader), Moments(), _whole(reader)
             for place, run in enumerate(trials()):
                 if place in targets:
                     own = [_by_output(reader, each, outputs_left.get(reader.module)) for each in targets.pop(place)]
                     self._follow([whole], run, partial(_compare, own, moments))
-            if moments.records and (fit := _fitted(moments.statistics(), whole)):
-                readings.add_to_reader(whole, *fit)
+            if moments.records and np.isfinite((sample := moments.statistics()).covariance).all():
+                readings.add_to_reader(whole, *_fitted(sample, whole))
 
     def _follow(self, readers: Sequence[Slice], run: Callable[[], object], then: _Then) -> None:
         def hear(reader: Slice, heard: Heard) -> None:
@@ -141,31 +141,10 @@ def _compare(targets: list[Tensor], moments: Moments, reader: Slice, call: _Call
         end_pass()
 
 
-def _fitted(sample: Sample, reader: Slice) -> tuple[Floats, Floats] | None:
-    """What the weights and the bias gain, under the ridge that is best on held-out records. None if no change is."""
-    if not sample.held_out or min(sample.held_out.records, sample.records - sample.held_out.records) < _FEWEST_RECORDS:
-        return None
-    if not np.isfinite(sample.covariance).all():
-        return None
+def _fitted(sample: Sample, reader: Slice) -> tuple[Floats, Floats]:
+    """What the weights and the bias gain. Most of the error is noise to the reader, so the ridge is strong."""
     size, centred = reader.by_output()[0].numel(), reader_bias(reader) is not None
-
-    def moments(own: Sample, centre: Floats) -> Floats:
-        return own.covariance + np.outer(own.mean - centred * centre, own.mean - centred * centre)
-
-    def fits(own: Sample, ridges: Sequence[float]) -> Iterator[Floats]:
-        products = moments(own, own.mean)
-        return (regression.regress(products, np.arange(size), np.arange(size, len(products)), r) for r in ridges)
-
-    fitted = sample.without(sample.held_out)
-    held_out, best = moments(sample.held_out, fitted.mean), None
-    least = float((sample.held_out.covariance.diagonal() + np.square(sample.held_out.mean))[size:].sum())
-    for ridge, gain in zip(_RIDGES, fits(fitted, _RIDGES), strict=True):
-        inputs, cross, unfitted = held_out[:size, :size], held_out[size:, :size], held_out[size:, size:].trace()
-        error = unfitted + np.vdot(gain @ inputs - 2 * cross, gain)
-        if error >= least:
-            break
-        least, best = error, ridge
-    if best is None:
-        return None
-    [gain] = fits(sample, [best])
-    return gain, centred * (sample.mean[size:] - gain @ sample.mean[:size])
+    moments = sample.covariance if centred else sample.covariance + np.outer(sample.mean, sample.mean)
+    inputs, errors = np.split(np.arange(len(moments)), [size])
+    gain = regression.regress(moments, inputs, errors, _RIDGE * size / sample.records)
+    return gain, centred * (sample.mean[errors] - gain @ sample.mean[inputs])
