@@ -8,6 +8,7 @@ import copy
 import os
 import subprocess
 import sys
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -155,7 +156,13 @@ def _measure(name, method):
     models, batch = (case.model, _CASES[name]().model), copy.copy(case.batches[len(case.batches) * 3 // 4])
     with torch.no_grad():
         calls = [partial(case.run, model, batch) for model in models]
-        own, dense = map(min, zip(*([timeit.timeit(call, number=1) for call in calls] for _ in range(3)), strict=True))
+        own, dense = map(
+            min,
+            zip(
+                *([timeit.timeit(call, timer=time.process_time, number=1) for call in calls] for _ in range(3)),
+                strict=True,
+            ),
+        )
         work = [sum(multiply_adds(model, call).values()) for model, call in zip(models, calls, strict=True)]
         size = sum(parameter.numel() for parameter in case.model.parameters())
         sizes = f"{size / 1e6:.1f}M", f"{work[0] / work[1]:.0%}", f"{1000 * own:.0f}", f"{dense / own:.2f}x"
