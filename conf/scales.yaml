@@ -21,7 +21,7 @@ fig6_2_as_written: {core_minutes: 7, quick: runs=4 steps=2e6}
 fig6_3: {core_minutes: 4, quick: runs=4 steps=2e6}
 fig6_4: {core_minutes: 15, quick: runs=4 steps=2e6}
 fig6_5: {core_minutes: 8, quick: runs=4 steps=3e6}
-bcap_table: {core_minutes: 85, quick: runs=2 task.epochs=1 schedule.start=1}
+bcap_table: {core_minutes: 90, quick: runs=2 task.epochs=1 schedule.start=1}
 bcap_threshold: {core_minutes: 1, quick: runs=3}
 bcap_size: {core_minutes: 15, quick: runs=2 task.epochs=1 schedule.start=1}
 bcap_epoch: {core_minutes: 16, quick: runs=2 task.epochs=200 task.log_every=10 schedule.start=1}
