@@ -5,6 +5,7 @@ defaults:
   - optional tuned: null  # A task's own settings for the chosen pruner.
   - estimator: none
   - generator: none
+  - growth: none
   - schedule: none
   - data: none
   - trainer: default

@@ -6,7 +6,7 @@ import yaml
 
 from regrow.results import Result, Sweep
 
-GROUPS = ("task", "data", "pruner", "estimator", "generator", "schedule")
+GROUPS = ("task", "data", "pruner", "estimator", "generator", "growth", "schedule")
 
 
 def config_of(line, runs=2):

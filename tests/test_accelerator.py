@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from regrow import criteria
 from regrow.callbacks import Decorrelator, GenerateAndTest, WeightPruner
 from regrow.estimators import AllPairs, RandomPairs
-from regrow.generators import Screened
+from regrow.generators import CorrelationGrowth, RandomGrowth, Screened
 from regrow.ops import use_kernels
 from regrow.tasks import MnistTrain, SlowRegression, Synthetic
 
@@ -71,6 +71,11 @@ def plasticity(criterion):
     return [SlowRegression([0, 1], 200, log_every=100), GenerateAndTest(criterion, rate=0.01, maturity=9)]
 
 
+def rewiring(criterion, growth):
+    task = SlowRegression([0, 1], 60, log_every=30, hidden=[8], activation="tanh", connections=80)
+    return [task, WeightPruner(criterion, 20, 0, scope="adaptive", growth=growth)]
+
+
 RUNS = {
     "training": lambda: [MnistTrain([0, 1], small_data(9), epochs=2)],
     **{name: pruning(getattr(criteria, name)()) for name in ("Random", "Magnitude", "Activation", "Gradient")},
@@ -89,6 +94,9 @@ RUNS = {
     "screened": lambda: [synthetic(), GenerateAndTest(criteria.Refit(), Screened(), every=200)],
     "adaptable": lambda: [*plasticity(criteria.Adaptable()), Decorrelator(AllPairs())],
     "refit": lambda: plasticity(criteria.Refit()),
+    "rewiring": lambda: rewiring(criteria.NetWorth(noise=0.01), CorrelationGrowth(0.1, 15, values="lecun")),
+    "rewiring by dropout": lambda: rewiring(criteria.Dropout(0.1), RandomGrowth(0.1)),
+    "rewiring by gradient": lambda: rewiring(criteria.Gradient(), RandomGrowth(0.1)),
 }
 
 

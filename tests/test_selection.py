@@ -155,7 +155,7 @@ def test_only_a_key_that_has_its_originals_value_repeats_it():
 
 def test_the_keys_of_a_callback_that_does_not_run_are_idle():
     assert idle_groups(config_of("pruner=a")) == {"decorrelator": "estimator", "callbacks.estimator": "estimator"}
-    idle = ["schedule", "generator", "method", "callbacks.pruner"]
+    idle = ["schedule", "generator", "growth", "method", "callbacks.pruner"]
     assert idle_groups(config_of("estimator=a")) == dict.fromkeys(idle, "pruner")
 
 

@@ -9,3 +9,4 @@ callbacks:
     every: ${oc.select:schedule.every,null}
     start: ${oc.select:schedule.start,null}
     amount: 1
+    growth: ${growth}

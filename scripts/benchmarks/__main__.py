@@ -4,13 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import callbacks, device, library, one_shot, own_task, safety, shrinking, streams, wide
+from benchmarks import callbacks, device, library, one_shot, own_task, rewiring, safety, shrinking, streams, wide
 from benchmarks.commands import Bench
 
 PARTS = {
     "pruning": streams.pruning,
     "synthetic": streams.synthetic,
     "plasticity": streams.plasticity,
+    "rewiring": rewiring.rates,
     "training": streams.training,
     "cores": streams.cores,
     "estimators": streams.estimators,

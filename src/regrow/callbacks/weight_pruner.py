@@ -1,5 +1,6 @@
 """Greedy pruning, and regrowth, of single weights."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion
 from regrow.engine import Method
-from regrow.engine.ranking import Ranking, Swaps, Tally, scores_at_event
+from regrow.engine.adaptive import slices
+from regrow.engine.ranking import Ranking, Swaps, Tally, scores_at_event, swap_count
 from regrow.engine.schedules import Sparsity
 from regrow.errors import InputError, checked, flag
 from regrow.generators import Growth
@@ -31,18 +33,20 @@ class WeightPruner(MethodCallback[Weights]):
         criterion: Gives each weight its utility.
         every: Steps between events.
         amount: Weights that go at each event. By default 1, or with a `pattern` all at the first event.
+            With 0, `growth` only swaps them.
         sparsity: The share of the weights at which pruning stops.
         start: The step of the first event. By default, `every`.
         end: The step by which a cubic reaches `sparsity`.
         scope: "global" ranks all weights together, "layer" keeps the layers equally sparse, and "row" each
-            output unit's incoming weights.
+            output unit's incoming weights. With growth, "adaptive" lets the layers' shares drift: one ranking of
+            utility less upkeep says how many each loses, and they regrow in proportion to their sizes.
         growth: Also swaps weights at each event, at constant sparsity.
         layers: Names, patterns or types. By default, all that an optimizer trains, but for embeddings.
         seed: Of its random draws. By default, torch's initial seed.
         keep_zeros: Whether the zeros of a model that was pruned before stay pruned.
         exclude: Names, patterns or types of layers to leave alone.
         anchor: Whether to rank by the criterion's anchored form, which is safe for any amount, or by its formula as
-            published. By default it is anchored, except on the streaming tasks at the thesis's small amounts.
+            published. By default it is anchored, except on the sparse tasks and at the thesis's small amounts.
         pattern: Such as "2:4". In the end at most N remain of a unit's weights from each M consecutive inputs, or
             input channels. The sparsity is then 1 - N / M.
         guard: Whether a global ranking of a torch model leaves each layer a fifth of the overall density, and each
@@ -84,6 +88,10 @@ class WeightPruner(MethodCallback[Weights]):
         sparsity = self.ranking.pattern.sparsity(sparsity) if self.ranking.pattern else sparsity
         self.schedule = Sparsity(every, start, amount, sparsity, end, at_once=pattern is not None)
         self.growth = growth and checked("growth", growth, Growth, "RandomGrowth() or GradientGrowth()")
+        if not growth and (scope == "adaptive" or amount == 0):
+            raise InputError(f"{'amount=0' if amount == 0 else 'An adaptive scope'} is for swaps. Give a `growth` too.")
+        if growth and growth.steps > self.schedule.every:
+            raise InputError(f"Growth sums {growth.steps} steps, but events are {every} apart. Lower its `steps`.")
         self.keep_zeros = flag("keep_zeros", keep_zeros)
         self.anchor = None if anchor is None else flag("anchor", anchor)
         self._form = self.criterion
@@ -101,8 +109,13 @@ class WeightPruner(MethodCallback[Weights]):
         self.ranking.check(self.part)
         if self.growth and not self.part.learns:
             raise InputError("This task's weights are fixed, so none could grow back. Use no growth, or another task.")
+        if not (self.schedule.amount or any(self.part.pruned())):
+            raise InputError(
+                "No weight is absent, so none can be swapped. Use no growth, or start from a sparse network."
+            )
         if network.steps and self.schedule.target is None:
-            prunes, weights = self.schedule.amount * self.schedule.count(network.steps), sum(self.part.sizes)
+            prunes = self.schedule.amount * self.schedule.count(network.steps)
+            weights = sum(self.part.sizes) - (self._absent_at_start() if self.part.is_sparse else 0)
             if prunes > weights:
                 raise InputError(
                     f"The schedule asks for {prunes:,} prunes, but the network has {weights:,} weights. "
@@ -110,45 +123,48 @@ class WeightPruner(MethodCallback[Weights]):
                 )
 
     def needs(self, step: int) -> Needs:
-        return self.criterion.needs | (Needs.WEIGHT_GRADIENTS if self._grows_by_gradient(step) else Needs.NOTHING)
+        return self.criterion.needs | (
+            self.growth.needs if self.growth and self._grows_by_gradient(step) else Needs.NOTHING
+        )
 
     def next_event(self, step: int) -> int:
         return self.schedule.next_event(step)
 
     def initial(self, view: View) -> Mapping[str, Fields]:
         self._form = self._choose_form()
+        growth = self.growth.initial(view) if self.growth else {}
         if (trace := self._form.initial(view)) is None:
-            return {"criterion": {}, "growth": {}}
+            return {"criterion": {}, "growth": growth}
         ages = {"born": Field(torch.zeros_like(view.mask, dtype=torch.int32), "none")} if self.growth else {}
-        return {"criterion": {"trace": trace, **ages}, "growth": {}}
+        return {"criterion": {"trace": trace, **ages}, "growth": growth}
 
     def begin(self, view: View) -> None:
-        if self._grows_by_gradient(view.stop):  # For this step alone, since it is as large as the model.
-            self.state["growth"]["gradient"] = torch.zeros_like(view.mask, dtype=torch.float32)
-            self.reductions["growth", "gradient"] = "mean"
+        if self.growth and self._grows_by_gradient(view.stop):  # Only until the event: they are as large as the model.
+            if "gradient" not in self.state["growth"]:
+                self.state["growth"] |= self.growth.sums(view)
+            for name in self.state["growth"]:
+                self.reductions.setdefault(("growth", name), "mean")
 
     def observe(self, state: States, view: View) -> None:
         if ("criterion", "trace") in self.reductions:
             self._form.observe(state["criterion"]["trace"], view)
-        if self._grows_by_gradient(view.stop):
-            state["growth"]["gradient"] = view.gradient()
+        if self.growth and self._grows_by_gradient(view.stop):
+            self.growth.observe(state["growth"], view, self.schedule.next_event(view.stop - 1) - self.growth.steps)
 
     def act(self, view: View) -> None:
         if not self.schedule.due(view.stop):
             return
         self.part.require_observed()
-        self.reductions.pop(("growth", "gradient"), None)
-        gradient, changeable = self.state["growth"].pop("gradient", None), self._changeable(view)
+        changeable = self._changeable(view)
         _, total, gone = tally = Tally.of(self.part)
         own = self.counts.setdefault("removed", self._own(gone))
-        removed = self.schedule.removed(view.stop, self._most(total, gone), gone, own)
-        going, swaps = max(0, removed - gone), None
-        if self.growth:
-            ranks = selection.among(-self.growth.scores(view, gradient), ~view.mask & changeable)
-            swaps = Swaps(self.growth.share, ranks)
-            going += swaps.number(gone, total - gone - going)
-        if chosen := self.ranking.choose(self.part, self._scores(view, changeable, going), tally, removed, swaps):
-            self._rewire(*chosen, view.stop)
+        removed = self.schedule.removed(view.stop, self._most(total, gone), gone, own) if self.schedule.amount else 0
+        going = max(0, removed - gone)
+        going += swap_count(self.growth.share, gone, total - gone - going) if self.growth else 0
+        scores = self._scores(view, changeable, going)
+        swaps = self._swaps(self.growth, view, changeable, scores) if self.growth else None
+        if chosen := self.ranking.choose(self.part, scores, tally, removed, swaps):
+            self._rewire(*chosen, view)
 
     def shortfall(self, steps: int) -> str | None:
         schedule, (_, total, gone) = self.schedule, Tally.of(self.part)
@@ -176,12 +192,31 @@ class WeightPruner(MethodCallback[Weights]):
     def _choose_form(self) -> Criterion:
         """A run that is under way keeps the form whose trace it has. In format 1 that is the published one."""
         if "trace" not in self.state.get("criterion", {}):
-            usual = self.part.learns or self.criterion.anchored_on_streams(self.schedule.amount, self.schedule.end)
+            on_streams = self.criterion.anchored_on_streams(self.schedule.amount, self.schedule.end)
+            usual = not self.part.is_sparse and (self.part.learns or on_streams)
             self.counts["anchored"] = int(usual if self.anchor is None else self.anchor)
         return self.criterion.anchored() if self.counts.get("anchored") else self.criterion
 
     def _grows_by_gradient(self, step: int) -> bool:
-        return self.growth is not None and self.growth.needs_gradient and self.schedule.due(step)
+        """Whether the window that ends at `step` has any of the steps whose gradients the next event needs."""
+        if self.growth is None or not self.growth.needs_gradient:
+            return False
+        return self.schedule.next_event(step - 1) - step < self.growth.steps
+
+    def _absent_at_start(self) -> int:
+        return sum(self.part.pruned()) - self.counts.get("removed", 0)
+
+    def _swaps(self, growth: Growth, view: View, changeable: Tensor | bool, utilities: Tensor) -> Swaps:
+        scores, state = growth.at_event(self.state["growth"], view), self.state["criterion"]
+        for name in [name for name in self.state["growth"] if self.reductions.get(("growth", name)) != "none"]:
+            del self.state["growth"][name]
+            self.reductions.pop(("growth", name), None)
+        if scores.shape != (wanted := (len(view.seeds), sum(self.part.sizes))):
+            raise InputError(f"{type(growth).__name__} must give scores of shape {wanted}: see `view.matrix_shapes`.")
+        ranks = view.among_absent(-scores)
+        ranks = ranks.masked_fill_(~changeable, torch.inf) if isinstance(changeable, Tensor) else ranks
+        upkeep = self._form.upkeep(state.get("trace"), view) if self.ranking.scope == "adaptive" else None  # type: ignore[arg-type]
+        return Swaps(growth.share, ranks, utilities if upkeep is None else utilities - upkeep.nan_to_num())
 
     def _changeable(self, view: View) -> Tensor | bool:
         """[W], unless all weights are."""
@@ -207,18 +242,40 @@ class WeightPruner(MethodCallback[Weights]):
         excess = self.ranking.excess(self.part)
         return self.schedule.most(total) if excess is None else gone + sum(excess)
 
-    def _rewire(self, going: Tensor, coming: Tensor | None, step: int) -> None:
+    def _rewire(self, going: Tensor, coming: Tensor | None, view: View) -> None:
         self.part.remove(going)
-        removed, added = self._by_layer(going), [0] * len(self.part.names)
-        if coming is not None:
-            self.part.restore(coming)
-            added, state = self._by_layer(coming), self.state["criterion"]
+        removed, added = self._counts(going, self.part.slots), [0] * len(self.part.names)
+        if self.growth and coming is not None:
+            layers, state = _layers(coming, self.part.sizes), self.state["criterion"]
+            median = "born" in state and self.growth.newborn == "median"
+            starts = _medians(state["trace"], view, layers) if median else 0
+            places, added = (
+                self.part.restore(coming, self.growth.draw(view, layers)),
+                self._counts(coming, self.part.sizes),
+            )
             if "born" in state:
-                state["trace"][..., coming[0]], state["born"][0, coming[0]] = 0, step
+                seeds = torch.arange(len(places), device=places.device)[:, None]
+                state["trace"][..., seeds, places], state["born"][seeds, places] = starts, 0 if median else view.stop
         self.counts["removed"] += sum(removed) - sum(added)
         for name, went, came in zip(self.part.names, removed, added, strict=True):
-            self.events.add_weights(step, name, went, came)
+            self.events.add_weights(view.stop, name, went, came)
 
-    def _by_layer(self, positions: Tensor) -> list[int]:
-        layers = np.cumsum(self.part.sizes).searchsorted(positions[0].cpu().numpy(), side="right")
-        return np.bincount(layers, minlength=len(self.part.sizes)).tolist()
+    @staticmethod
+    def _counts(positions: Tensor, sizes: Sequence[int]) -> list[int]:
+        """For each layer, in the first seed's network."""
+        layers = np.cumsum(sizes).searchsorted(positions[0].cpu().numpy(), side="right")
+        return np.bincount(layers, minlength=len(sizes)).tolist()
+
+
+def _layers(positions: Tensor, sizes: Sequence[int]) -> Tensor:
+    return (positions[..., None] >= positions.new_tensor(sizes).cumsum(dim=0)).sum(dim=2)
+
+
+def _medians(trace: Tensor, view: View, layers: Tensor) -> Tensor:
+    """[..., S, count]: for each new weight, the trace's median over those that remain in its layer."""
+    found = trace.new_zeros((*trace.shape[:-1], len(view.shapes)))
+    for layer, where in enumerate(slices([math.prod(shape) for shape in view.shapes])):
+        for seed, mask in enumerate(view.mask[:, where]):
+            if (places := selection.positions(mask[None])[0]).numel():
+                found[..., seed, layer] = selection.median(trace[..., seed, where].index_select(-1, places))
+    return found.gather(-1, layers.expand(*trace.shape[:-1], -1))

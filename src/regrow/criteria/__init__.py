@@ -5,6 +5,7 @@ from regrow.criteria.baselines import Activation, Gradient, Ideal, Magnitude, Ra
 from regrow.criteria.contribution import Adaptable, Contribution
 from regrow.criteria.dropout import Dropout
 from regrow.criteria.mixed import Mixed
+from regrow.criteria.net_worth import NetWorth
 from regrow.criteria.refit import Refit
 from regrow.criteria.signed import Signed
 from regrow.criteria.units import UnitCriterion
@@ -20,6 +21,7 @@ __all__ = [
     "Ideal",
     "Magnitude",
     "Mixed",
+    "NetWorth",
     "Random",
     "Refit",
     "Signed",

@@ -68,6 +68,10 @@ class Criterion(Observer, ABC):
         """The scores by which about `count` weights are about to go. A `WeightPruner` calls it once at each event."""
         return self.utility(trace, view)
 
+    def upkeep(self, trace: Tensor, view: View) -> Tensor | None:
+        """[S, W]: what it costs to keep each weight, in the units of `utility`. An adaptive scope subtracts it."""
+        return None
+
     def anchored(self) -> "Criterion":
         """The form of it that is safe for any amount of pruning. It must have the same `needs`."""
         return self

@@ -178,8 +178,13 @@ class ModelWeights(ModelPart, Weights):
     def remove(self, positions: Tensor) -> None:
         self._set(positions, False)
 
-    def restore(self, positions: Tensor) -> None:
+    def restore(self, positions: Tensor, values: Tensor) -> Tensor:
         self._set(positions, True)
+        if values.any():
+            flat = values.new_zeros(self.mask().shape).scatter_(1, positions, values)
+            for weight, own in zip(self.weights, self._shaped(flat), strict=True):
+                weight.parameter.detach().add_(own)
+        return positions
 
     def state_dict(self) -> dict[str, Any]:
         masks = {weight.name: self.network.masks.remaining(weight) for weight in self.weights}

@@ -1,13 +1,14 @@
 """Chooses the weights that go, and those that come back, given their scores."""
 
 from collections.abc import Iterator
-from itertools import accumulate, compress
+from itertools import compress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from regrow.criteria import Criterion
+from regrow.engine.adaptive import adaptive_swaps, slices
 from regrow.engine.guard import guarded_lowest
 from regrow.engine.patterns import Pattern
 from regrow.errors import InputError, flag, one_of
@@ -17,13 +18,18 @@ from regrow.views.network import Weights
 
 
 class Swaps(NamedTuple):
-    """`share` of the remaining weights go as well, and as many of the lowest `scores` [S, W] come back."""
+    """`share` of the remaining weights go as well, and as many of the lowest `scores` [S, D] come back.
+
+    `balances` [S, W] are the remaining weights' utilities less their upkeep.
+    """
 
     share: float
     scores: Tensor
+    balances: Tensor
 
-    def number(self, gone: int, remaining: int) -> int:
-        return min(gone, selection.share_of(self.share, remaining))
+
+def swap_count(share: float, gone: int, remaining: int) -> int:
+    return min(gone, selection.share_of(share, remaining))
 
 
 class Tally(NamedTuple):
@@ -40,10 +46,14 @@ class Tally(NamedTuple):
 
 
 class _Span(NamedTuple):
-    """Weights that are ranked apart: one `layer`, or all. Of the `size` that may change, `going` more are to go."""
+    """Weights that are ranked apart: one `layer`, or all. Of the `size` that may change, `going` more are to go.
+
+    `where` is its part of the view's weights, and `entries` that of the matrices.
+    """
 
     layer: int | None
     where: slice
+    entries: slice
     size: int
     gone: int
     going: int
@@ -53,16 +63,18 @@ class Ranking:
     """`WeightPruner` describes the arguments. Scores are infinite where a weight is not eligible."""
 
     def __init__(self, scope: str, pattern: str | None, guard: bool) -> None:
-        self.scope = one_of("scope", scope, ("global", "layer", "row"))
+        self.scope = one_of("scope", scope, ("global", "layer", "row", "adaptive"))
         self.pattern = None if pattern is None else Pattern(pattern)
         self.guard = flag("guard", guard)
 
     @property
     def apart(self) -> bool:
         """Whether a layer's fate does not depend on the others' scores."""
-        return self.scope != "global" or self.pattern is not None
+        return self.scope in ("layer", "row") or self.pattern is not None
 
     def check(self, part: Weights) -> None:
+        if part.is_sparse and (self.pattern or self.scope == "row"):
+            raise InputError("A sparse task has no rows to rank apart. Use another scope, and no pattern.")
         if self.pattern:
             layers = zip(part.names, part.view.shapes, part.kernel_sizes, strict=True)
             self.pattern.check({name: shape[1] // kernel_size for name, shape, kernel_size in layers})
@@ -81,9 +93,11 @@ class Ranking:
         if self.pattern:
             layers = zip(part.view.split(scores), part.view.split(part.view.mask), part.kernel_sizes, strict=True)
             scores = torch.cat([self.pattern.among_excess(*layer).flatten(1) for layer in layers], dim=1)
+        if swaps and self.scope == "adaptive":
+            return adaptive_swaps(part, scores, swaps.balances, swaps.scores, *self._counts(tally, removed, swaps))
         going, coming = [], []
-        for layer, where, size, gone, count in self._spans(part, tally, removed):
-            swapped = swaps.number(gone, size - gone - count) if swaps else 0
+        for layer, where, entries, size, gone, count in self._spans(part, tally, removed):
+            swapped = swap_count(swaps.share, gone, size - gone - count) if swaps else 0
             if layer is not None and self.scope == "row":
                 mask, shape = part.view.mask[:, where], part.view.shapes[layer]
                 lost = _level_rows(scores[:, where], ~mask, shape, count + swapped)
@@ -96,21 +110,29 @@ class Ranking:
                 else:
                     lost = selection.lowest(scores[:, where], count + swapped)
                 if swaps:
-                    coming.append(where.start + selection.lowest(swaps.scores[:, where], swapped))
+                    coming.append(entries.start + selection.lowest(swaps.scores[:, entries], swapped))
             going.append(where.start + lost)
         return (torch.cat(going, dim=1), torch.cat(coming, dim=1) if coming else None) if going else None
 
+    @staticmethod
+    def _counts(tally: Tally, removed: int, swaps: Swaps) -> tuple[int, int]:
+        """How many weights go and come, over all the layers."""
+        count = max(0, removed - tally.gone)
+        swapped = swap_count(swaps.share, tally.gone, tally.total - tally.gone - count)
+        return count + swapped, swapped
+
     def _spans(self, part: Weights, tally: Tally, removed: int) -> Iterator[_Span]:
-        sizes = part.sizes
         if self.scope == "global":
-            yield _Span(None, slice(0, sum(sizes)), tally.total, tally.gone, max(0, removed - tally.gone))
+            everything = slice(0, sum(part.slots)), slice(0, sum(part.sizes))
+            yield _Span(None, *everything, tally.total, tally.gone, max(0, removed - tally.gone))
             return
-        layers, excess = enumerate(zip(accumulate(sizes), sizes, tally.pruned, strict=True)), self.excess(part)
-        for layer, (end, size, lost) in compress(layers, part.changeable):
+        layers = enumerate(zip(slices(part.slots), slices(part.sizes), part.sizes, tally.pruned, strict=True))
+        excess = self.excess(part)
+        for layer, (where, entries, size, lost) in compress(layers, part.changeable):
             count = max(0, round(removed * size / tally.total) - lost)
             if excess:  # Earlier zeros may leave a layer with more to lose than its share, or less.
                 count = excess[layer] if removed >= tally.gone + sum(excess) else min(count, excess[layer])
-            yield _Span(layer, slice(end - size, end), size, lost, count)
+            yield _Span(layer, where, entries, size, lost, count)
 
 
 def scores_at_event(criterion: Criterion, trace: Tensor | None, view: View, count: int) -> Tensor:

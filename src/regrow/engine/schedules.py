@@ -44,10 +44,12 @@ class Sparsity(Periodic):
         at_once: bool = False,
     ) -> None:
         super().__init__(every, start)
-        self.amount = 1 if amount is None else whole("amount", amount)
+        self.amount = 1 if amount is None else whole("amount", amount, least=0)
         self.at_once = at_once and amount is None
         self.target = None if target is None else fraction("sparsity", target, zero=True, one=True)
         self.end = None if end is None else whole("end", end, least=self.first)
+        if self.target is not None and not self.amount:
+            raise InputError("With amount=0 nothing is pruned, so no sparsity is reached. Leave out one of them.")
         if self.end and (self.target is None or self.amount != 1):
             raise InputError("A cubic schedule, which `end` asks for, takes `sparsity` and no `amount`.")
 

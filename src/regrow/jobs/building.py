@@ -64,7 +64,7 @@ def importing() -> Iterator[None]:
 def check_keys(config: Config) -> None:
     """That every target of a job exists and takes its arguments. This imports them, but builds none."""
     with importing():
-        for key in "data", "pruner", "estimator", "generator", "callbacks":
+        for key in "data", "pruner", "estimator", "generator", "growth", "callbacks":
             check_arguments(key, config[key])
         check_arguments("task", config["task"], supplied=("seeds", "steps"))
 

@@ -6,7 +6,8 @@ from typing import Any
 from regrow.errors import InputError
 from regrow.results.settings import ABSENT, ARGUMENTS, idle_groups, select, targets_in
 
-METHOD_GROUPS = ("pruner", "estimator", "generator")
+METHOD_GROUPS = ("pruner", "estimator", "generator", "growth")
+_SERVED = {"generator": "replace", "growth": "prune"}
 _WANDB_SHORTHANDS = ("online", "project", "entity", "group")
 
 
@@ -22,11 +23,18 @@ def callbacks_in_use(config: Mapping[str, Any]) -> dict[str, Any]:
         node = config[group]
         if "_target_" not in node and (extra := node.keys() - {"_name_"}):
             raise InputError(f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}.")
-        idle = group == "generator" and "pruner" not in callbacks and config.get("method", "replace") == "replace"
+        idle = "pruner" not in callbacks and _SERVED.get(group) == config.get("method", "replace")
         if "_target_" in node and not idle and node not in used:
             raise InputError(f"{task} cannot use {group}={node.get('_name_', node['_target_'])}. Use {group}=none.")
     _check_schedule(config["schedule"], callbacks.get("pruner"), config.get("method"), task)
     callbacks = {key: node for key, node in callbacks.items() if key not in METHOD_GROUPS or "_target_" in config[key]}
+    if "pruner" in callbacks and "_target_" not in config["growth"]:
+        if select(config, "callbacks.pruner.growth") == config["growth"]:
+            del callbacks["pruner"]["growth"]
+        if select(config, "schedule._name_") == "swaps" and config["schedule"]["amount"] == 0:  # It has nothing to do.
+            del callbacks["pruner"]
+            config["pruner"].clear()
+            config["pruner"]["_name_"] = "none"
     for key, node in callbacks.items():
         if not (isinstance(node, dict) and "_target_" in node):
             raise InputError(f"Unknown key callbacks.{key}: a Callback needs a _target_.")

@@ -1,5 +1,6 @@
 """Picks the entries of lowest score. Ties go to the lower index."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from regrow.ops.backend import has_kernel
+
+_LONG_ROW, _SAMPLED = 2**16, 61
 
 
 def lowest(scores: Tensor, count: int) -> Tensor:
@@ -28,6 +31,14 @@ def lowest(scores: Tensor, count: int) -> Tensor:
 
 
 def _lowest_of_row(scores: npt.NDArray[Any], found: npt.NDArray[np.intp]) -> None:
+    if len(scores) >= _LONG_ROW and 16 * len(found) < len(scores):  # A sample shows where nearly all the others are.
+        sample = scores[::_SAMPLED]
+        place = 2 * len(found) // _SAMPLED + 16
+        (near,) = (scores <= np.partition(sample, place)[place]).nonzero()
+        if len(found) <= len(near) < len(scores) // 2:
+            _lowest_of_row(scores[near], found)
+            found[:] = near[found]
+            return
     threshold = np.partition(scores, len(found) - 1)[len(found) - 1]
     (under,), (tied,) = (scores < threshold).nonzero(), (scores == threshold).nonzero()
     found[: len(under)], found[len(under) :] = under, tied[: len(found) - len(under)]
@@ -71,3 +82,22 @@ def positions(mask: Tensor) -> Tensor:
 def share_of(share: float, total: int) -> int:
     """floor(share * total) for the decimal that was typed: in floats, 0.29 * 100 is under 29."""
     return int(Fraction(str(share)) * total)
+
+
+def apportion(total: int, weights: Sequence[int], most: Sequence[int]) -> list[int]:
+    """Whole shares of `total`, in proportion to `weights` but none above its entry of `most`."""
+    shares, left = [0] * len(weights), sum(weights)
+    for place in sorted(
+        range(len(weights)), key=lambda place: Fraction(most[place], weights[place] or 1) if weights[place] else -1
+    ):
+        shares[place] = min(most[place], round(Fraction(total * weights[place], left or 1)))
+        total, left = total - shares[place], left - weights[place]
+    return shares
+
+
+def median(values: Tensor) -> Tensor:
+    """The lower one, along the last axis."""
+    middle = (values.shape[-1] - 1) // 2
+    if has_kernel(values):
+        return torch.from_numpy(np.partition(values.numpy(), middle)[..., middle].copy())
+    return values.sort().values[..., middle]  # On CUDA, `median` has no deterministic form.

@@ -5,6 +5,7 @@ After the window, `u = decay^N * u + sum_t weight_t * value_t`. The functions na
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -120,3 +121,11 @@ def pair_sum(z: Tensor, pairs: Tensor, decay: float) -> Tensor:
         return out
     first, second = (z.take_along_dim(side[:, None], dim=2) for side in pairs.unbind(2))
     return (step_weights(decay, z.shape[1], z.device) @ (first * second)).to(trace_dtype(z.device))
+
+
+def sum_of_squares(rows: Tensor) -> Tensor:
+    """[S, d] float32, from [S, N, d]. A seed's bits do not depend on the others."""
+    rows = rows.detach().float()
+    if has_kernel(rows):  # NumPy's makes one pass, and no array of the squares.
+        return torch.from_numpy(np.stack([np.einsum("nd,nd->d", own, own) for own in rows.numpy()]))
+    return rows.square().sum(dim=1)

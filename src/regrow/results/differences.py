@@ -8,8 +8,8 @@ from typing import Any
 from regrow.results.settings import ABSENT
 from regrow.results.store import Result
 
-_ORDER = ("schedule", "pruner", "estimator", "generator", "decorrelator", "steps", "data", "task")
-_GROUPS = ("task", "pruner", "method", "estimator", "generator")
+_ORDER = ("schedule", "pruner", "estimator", "generator", "growth", "decorrelator", "steps", "data", "task")
+_GROUPS = ("task", "pruner", "method", "estimator", "generator", "growth")
 _OWNERS = {
     "method": "pruner",
     "schedule": "method",
@@ -28,7 +28,7 @@ _PROBLEM = re.compile(
     r"|pruner\.share"
 )
 _LEARNER = re.compile(
-    r"task\.(lr|l2|hidden|features|activation|batch_size|dropout|input_dropout|drop_connect|batch_norm|label_smoothing"
+    r"task\.(lr|l2|hidden|wiring|features|activation|batch_size|dropout|input_dropout|drop_connect|batch_norm|label_smoothing"
     r"|normaliser_decay|variance_floor|window|correlations|test|test_every|optimizer(\..*)?"
     r"|module\.(?!_target_$|version$).*)|(task\.)?data\.batch_size"
 )

@@ -21,6 +21,7 @@ class Schedule:
     sparsity: Any = None
     end: Any = None
     amount: Any = None
+    scope: Any = None
 
 
 @dataclass(kw_only=True)
@@ -65,6 +66,7 @@ class Settings:
     pruner: dict[str, Any]
     estimator: dict[str, Any]
     generator: dict[str, Any]
+    growth: dict[str, Any]
     decorrelator: Decorrelation | None = None
     schedule: Schedule
     callbacks: dict[str, Any]

@@ -16,6 +16,7 @@ ARGUMENTS = {
     "callbacks.pruner.criterion": "pruner",
     "callbacks.pruner.merger": "pruner",
     "callbacks.pruner.generator": "generator",
+    "callbacks.pruner.growth": "growth",
     "callbacks.estimator": "decorrelator",
     "decorrelator.estimator": "estimator",
 }
@@ -54,7 +55,7 @@ def references(config: Mapping[str, Any], recorded: Mapping[str, str]) -> dict[s
 
 def idle_groups(config: Mapping[str, Any]) -> dict[str, str]:
     """The keys whose Callback does not run, each with the group that is `none`."""
-    served = {"pruner": ("schedule", "generator", "method"), "estimator": ("decorrelator",)}
+    served = {"pruner": ("schedule", "generator", "growth", "method"), "estimator": ("decorrelator",)}
     return {
         key: group
         for group, keys in served.items()
@@ -68,6 +69,8 @@ def in_effect(config: Mapping[str, Any], versions: Mapping[str, Any], fingerprin
     settings = dict(flatten({key: value for key, value in config.items() if key in _SETTINGS}))
     settings.pop("trainer.enable_progress_bar", None)
     settings |= {f"{key}.version": version for key, version in versions.items()} | {"data.fingerprint": fingerprint}
+    if settings.get("growth") == "none":  # As in the configs that are older than the group.
+        del settings["growth"]
     callback = str(settings.get("callbacks.pruner")).rpartition(".")[2]
     settings["method"], idle = _METHODS.get(callback, callback), idle_groups(config)
     return {key: value for key, value in settings.items() if key.partition(".")[0] not in idle}

@@ -41,24 +41,31 @@ class _StreamPart(Part):
         return self.stream.position
 
 
-class FixedWeights(_StreamPart, Weights):
-    """Weights that do not learn. The stream's view shows them and their mask themselves, and no copies."""
+class StreamWeights(_StreamPart, Weights):
+    """The stream's view shows the weights and their mask themselves, and no copies."""
 
-    learns = False
     guarded = False  # The thesis ranks them freely.
 
-    def __init__(self, stream: Stream, mask: Tensor, shapes: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, stream: Stream, shapes: Sequence[tuple[int, int]]) -> None:
         super().__init__(stream)
-        self._mask, self.sizes = mask, [outputs * inputs for outputs, inputs in shapes]
+        self.sizes = [outputs * inputs for outputs, inputs in shapes]
         self.names = [f"layer {place + 1}" for place in range(len(shapes))]
-
-    def pruned(self) -> list[int]:
-        """In the first seed's network."""
-        return [len(part) - int(part.count_nonzero()) for part in self._mask[0].split(self.sizes)]
 
     def remove(self, positions: Tensor) -> None:
         self.view.mask.scatter_(1, positions, False)
         self.view.weights.scatter_(1, positions, 0.0)
+
+
+class FixedWeights(StreamWeights):
+    learns = False
+
+    def __init__(self, stream: Stream, mask: Tensor, shapes: Sequence[tuple[int, int]]) -> None:
+        super().__init__(stream, shapes)
+        self._mask = mask
+
+    def pruned(self) -> list[int]:
+        """In the first seed's network."""
+        return [len(part) - int(part.count_nonzero()) for part in self._mask[0].split(self.sizes)]
 
 
 class StreamNetwork(Network):

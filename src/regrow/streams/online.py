@@ -14,12 +14,12 @@ from regrow.views import View
 from regrow.views.state import State
 from regrow.views.units import Consumer, Signals, Units
 
-_GAINS = {"relu": math.sqrt(2), "tanh": 5 / 3, "sigmoid": 1.0, "linear": 1.0}
+GAINS = {"relu": math.sqrt(2), "tanh": 5 / 3, "sigmoid": 1.0, "linear": 1.0}
 
 
 def kaiming(keys: Tensor, count: int, fan_in: int, activation: str) -> Tensor:
     """[S, count, fan_in] uniform weights that keep the variance of the activations."""
-    return random.uniform(keys, 0, count * fan_in, _GAINS[activation] * math.sqrt(3 / fan_in)).view(-1, count, fan_in)
+    return random.uniform(keys, 0, count * fan_in, GAINS[activation] * math.sqrt(3 / fan_in)).view(-1, count, fan_in)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The two loss-of-plasticity benchmarks (Dohare et al., 2024)."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -15,7 +16,8 @@ from regrow.data.mnist import load_digits
 from regrow.errors import InputError, flag, one_of, positive, whole, widths
 from regrow.ops import random
 from regrow.ops.online import ACTIVATIONS, Perceptron
-from regrow.streams.online import OnlineUnits, OnlineView, kaiming
+from regrow.streams.online import GAINS, OnlineUnits, OnlineView, kaiming
+from regrow.streams.sparse import SparseLearner, SparseView, SparseWeights, random_positions
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
 from regrow.tasks.plain import sequential
@@ -30,7 +32,7 @@ class _Online(StreamTask):
     is the exponential of the entropy of the last hidden layer's singular values. `weight_size` is the mean |w|.
     """
 
-    view: OnlineView
+    view: OnlineView | SparseView
     flat: Tensor
     stream: nn.Module
     probes: int
@@ -47,6 +49,7 @@ class _Online(StreamTask):
         lr: float = 0.01,
         l2: float = 0.0,
         window: int = 2000,
+        connections: int | None = None,
     ) -> None:
         super().__init__(seeds, steps, window, log_every)
         self.tail = log_every
@@ -58,14 +61,26 @@ class _Online(StreamTask):
         floats = 4 * self.network.size + self.window * (3 * sizes[0] + 12 * sum(sizes[1:]))
         require_memory(4 * len(self.seeds) * floats, "Lower runs or task.window, or narrow task.hidden.")
         self.register_buffer("flat", torch.zeros(len(self.seeds), self.network.size))
+        self.sparse = None if connections is None else self._sparse_learner(sizes, connections, activation)
         for layer, (weights, _) in enumerate(self.network.layers(self.flat)):
             keys = random.keys(self.seeds, f"layer {layer}")
             weights.copy_(
                 kaiming(keys, sizes[layer + 1], sizes[layer], activation if layer < len(sizes) - 2 else "linear")
             )
         self.units = [
-            OnlineUnits(self._latest_view, self.seeds, sizes, layer, activation) for layer in range(len(hidden))
+            OnlineUnits(self._latest_view, self.seeds, sizes, layer, activation)
+            for layer in range(0 if self.sparse else len(hidden))
         ]
+
+    def _sparse_learner(self, sizes: tuple[int, ...], connections: int, activation: str) -> SparseLearner:
+        positions = random_positions(self.seeds, sizes, whole("connections", connections))
+        gains = [GAINS[activation]] * (len(sizes) - 2) + [1.0]
+        fan_ins = (max(1.0, own.shape[1] / outputs) for own, outputs in zip(positions, sizes[1:], strict=True))
+        limits = [gain * math.sqrt(3 / fan_in) for gain, fan_in in zip(gains, fan_ins, strict=True)]
+        return SparseLearner(self.seeds, sizes, positions, limits, activation, True, self.lr, self.l2)
+
+    def prunable(self) -> SparseWeights | None:
+        return SparseWeights(self, self.sparse) if self.sparse else None
 
     def errors(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -81,6 +96,7 @@ class _Online(StreamTask):
         return sequential([(weights[0], bias[0]) for weights, bias in layout.layers(flat)], settings["activation"])
 
     def _latest_view(self) -> OnlineView:
+        assert isinstance(self.view, OnlineView)
         return self.view
 
     def on_fit_start(self) -> None:
@@ -88,6 +104,9 @@ class _Online(StreamTask):
 
     def advance(self, window: range, measured: range) -> dict[str, Tensor]:
         x, y = self.stream(window.start, window.stop)
+        if self.sparse:
+            self.view = self.sparse.descend(window.start, x, y[..., None])
+            return self.errors(self.view.window.sums(len(self._layers) - 1), y)
         initial = [weights.clone() for weights, _ in self._layers[1:]]
         record = self.network.descend(self.flat, x, y, self.lr, self.l2)
         self.view = OnlineView(
@@ -95,7 +114,19 @@ class _Online(StreamTask):
         )
         return self.errors(record.sums[-1], y)
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._mirror_sparse()  # The checkpoint has `flat` itself, and no copy.
+
+    def _mirror_sparse(self) -> None:
+        """A sparse learner is measured, and loaded, as the dense one with its weights."""
+        for dense, own in zip(
+            self.network.layers(self.flat), self.sparse.matrices() if self.sparse else (), strict=False
+        ):
+            for target, source in zip(dense, own, strict=True):
+                target.copy_(source)
+
     def measure(self, means: dict[str, Tensor]) -> dict[str, Tensor | float]:
+        self._mirror_sparse()
         sizes = torch.cat([weights.flatten(1) for weights, _ in self._layers], dim=1).abs().cpu().numpy()
         row: dict[str, Tensor | float] = {**means, "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float))}
         first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
@@ -127,8 +158,8 @@ class SlowRegression(_Online):
         target_units: The width of the target network.
         log_every: Steps between rows of metrics.
         hidden: The learner's hidden widths. `[]` is the linear learner.
-        **learner: `activation` ("relu", "tanh" or "sigmoid"), `lr` (0.01), `l2` (0) and `window`, the most steps
-            that are computed at once (2,000).
+        **learner: `activation` ("relu", "tanh" or "sigmoid"), `lr` (0.01), `l2` (0), `window`, the most steps
+            that are computed at once (2,000), and `connections`, which makes the weights that many, wired at random.
 
     Example:
         >>> task = SlowRegression([0, 1], steps=2000, flip_every=500, log_every=1000, activation="tanh")
@@ -174,8 +205,8 @@ class PermutedMnist(_Online):
         tasks: The number of permutations.
         data_dir: Where MNIST is, or is downloaded to. By default $REGROW_DATA_DIR, or else the user's cache.
         hidden: The hidden layers' widths.
-        **learner: `activation` ("relu", "tanh" or "sigmoid"), `lr` (0.01), `l2` (0) and `window`, the most steps
-            that are computed at once (2,000).
+        **learner: `activation` ("relu", "tanh" or "sigmoid"), `lr` (0.01), `l2` (0), `window`, the most steps
+            that are computed at once (2,000), and `connections`, which makes the weights that many, wired at random.
 
     Example:
         >>> task = PermutedMnist([0], tasks=2, hidden=[10], lr=0.003)

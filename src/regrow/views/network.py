@@ -80,13 +80,24 @@ class Part(ABC):
 
 
 class Weights(Part):
-    """Layers whose weights can be pruned. `positions` is always [S, count], among the W weights of the view."""
+    """Layers whose weights can be pruned. `positions` is always [S, count].
+
+    Those that are removed are among the W weights of the view, and those restored among the D entries of its matrices.
+    """
 
     sizes: Sequence[int]
+    """Of the layers' matrices."""
+    is_sparse = False
+    """Whether it stores only the weights that it has, so that W is not D."""
     learns = True
     """Whether a weight that comes back can learn."""
     guarded = True
     """Whether a global ranking must leave something of each layer."""
+
+    @property
+    def slots(self) -> Sequence[int]:
+        """How many of the view's W weights each layer has."""
+        return self.sizes
 
     @property
     def changeable(self) -> Sequence[bool]:
@@ -105,8 +116,8 @@ class Weights(Part):
     @abstractmethod
     def remove(self, positions: Tensor) -> None: ...
 
-    def restore(self, positions: Tensor) -> None:
-        """The weights come back at 0."""
+    def restore(self, positions: Tensor, values: Tensor) -> Tensor:
+        """The weights come back with these `values`. Returns their places among the view's."""
         raise NotImplementedError
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from regrow.errors import InputError
 from regrow.ops import mlp, selection, traces
 from regrow.ops.backend import at_once, trace_dtype
-from regrow.ops.batch import FORMS
+from regrow.ops.batch import FORMS, Form
 from regrow.views.terms import Term
 
 
@@ -53,6 +53,11 @@ class View(ABC):
         """
 
     @property
+    def matrix_shapes(self) -> list[tuple[int, int]]:
+        """As `shapes`, unless the network stores only the weights that it has. D counts all their entries."""
+        return self.shapes
+
+    @property
     def steps(self) -> int:
         return self.stop - self.start
 
@@ -84,6 +89,24 @@ class View(ABC):
         """[S, W] from a function that gives each layer's [S, outputs, inputs]."""
         return torch.cat([per_layer(layer).flatten(1) for layer in range(len(self.shapes))], dim=1)
 
+    def squares(self, layer: int, first: int = 0) -> tuple[Tensor, Tensor]:
+        """[S, outputs] and [S, inputs]: the squares of `output_gradients` and of `inputs`, summed from step `first` on.
+
+        A step with several rows counts their mean.
+        """
+        skipped = max(0, first - self.start)
+        slopes, inputs = (rows[:, skipped:] for rows in (self.output_gradients(layer), self.inputs(layer)))
+        steps_a_row = (self.steps - skipped) / max(1, inputs.shape[1])
+        return steps_a_row * traces.sum_of_squares(slopes), steps_a_row * traces.sum_of_squares(inputs)
+
+    def outer(self, layer: int, by_output: Tensor, by_input: Tensor) -> Tensor:
+        """For each of a layer's weights, its entry of `by_output` [S, outputs] times that of `by_input`."""
+        return by_output[:, :, None] * by_input[:, None]
+
+    def among_absent(self, scores: Tensor) -> Tensor:
+        """`scores` [S, D], which may be overwritten, made infinite where there is a weight and finite elsewhere."""
+        return selection.among(scores, ~self.mask)
+
     def disconnected(self) -> Tensor | None:
         """[S, W]: remaining weights on no path from input to output, where the wiring is known."""
         return None
@@ -91,6 +114,10 @@ class View(ABC):
     def gradient(self) -> Tensor:
         """[S, W]: the gradient of the batch's loss, at pruned weights too. Only a torch model's view has it."""
         raise NotImplementedError
+
+    def add_gradient(self, total: Tensor, first: int) -> None:
+        """Adds to `total` [S, D] the gradients of the window's steps from `first` on, at absent weights too."""
+        total += self.gradient()
 
     def against_unpruned(self) -> "View":
         """The same window, with the squared distance from the unpruned network's outputs as its loss."""
@@ -126,7 +153,11 @@ class View(ABC):
         if term.quantity != "contribution":
             slopes = self.output_gradients if term.quantity == "loss_change" else self._output_slopes
             factors = factors * form(-slopes(layer))
-        inputs, weights = form(self.inputs(layer)), form(self.layer_weights(layer))
+        return self._weighted_sum(layer, factors, term.form)
+
+    def _weighted_sum(self, layer: int, factors: Tensor, form: Form) -> Tensor:
+        """The sum over the examples of form(w * x), times `factors` [S or 1, N, outputs or 1]."""
+        inputs, weights = FORMS[form](self.inputs(layer)), FORMS[form](self.layer_weights(layer))
         if weights.shape[1] == 1:
             return weights[:, 0] * traces.outer_sum(factors, inputs)
         return (factors[..., None] * weights * inputs[:, :, None]).sum(dim=1)

@@ -59,7 +59,7 @@ def _measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: fl
 
 
 @inlined
-def _output_slopes(slopes: Array, sums: Array, first: int, count: int, target: float) -> None:
+def output_slopes(slopes: Array, sums: Array, first: int, count: int, target: float) -> None:
     if count == 1:
         slopes[first] = 2 * (sums[first] - target)
         return
@@ -109,7 +109,7 @@ def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activatio
             _note(record, VALUES, values, 1.0, plan, layer, t, len(x))
             _note(record, INCOMING, incoming, scale, plan, layer, t, len(x))
             _note(record, OUTGOING, outgoing, scale, plan, layer, t, len(x))
-        _output_slopes(slopes, sums, plan[last, UNITS_AT], plan[last, OUTPUTS], y[t])
+        output_slopes(slopes, sums, plan[last, UNITS_AT], plan[last, OUTPUTS], y[t])
         step = np.float32(-lr / (scale * keep))
         for layer in range(last, -1, -1):
             inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]

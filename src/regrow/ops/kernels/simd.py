@@ -39,7 +39,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, _FLOATS)
 
 
-def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
     """Makes `emit(builder, *values)` callable from kernels. An array arrives as a pointer to its data."""
 
     def define(emit: Callable[..., Any]) -> Any:
@@ -58,6 +58,8 @@ def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
             2: lambda _, a, b: typed,
             3: lambda _, a, b, c: typed,
             5: lambda _, a, b, c, d, e: typed,
+            6: lambda _, a, b, c, d, e, f: typed,
+            7: lambda _, a, b, c, d, e, f, g: typed,
         }
         by_count[len(parameters)].__name__ = emit.__name__
         return intrinsic(by_count[len(parameters)])
@@ -71,126 +73,126 @@ _words = types.uint32[::1]
 _index = types.int64
 
 
-def _pointer(builder: Any, data: Any, offset: Any, kind: Any = _FLOATS) -> Any:
+def pointer(builder: Any, data: Any, offset: Any, kind: Any = _FLOATS) -> Any:
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes)))
 
 
-@_instruction(_vector, _array, _index)
+@instruction(_vector, _array, _index)
 def load(builder: Any, data: Any, offset: Any) -> Any:
-    return builder.load(_pointer(builder, data, offset), align=4)
+    return builder.load(pointer(builder, data, offset), align=4)
 
 
-@_instruction(types.void, _array, _index, _vector)
+@instruction(types.void, _array, _index, _vector)
 def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
-    builder.store(value, _pointer(builder, data, offset), align=4)
+    builder.store(value, pointer(builder, data, offset), align=4)
 
 
-@_instruction(types.void, _words, _index)
+@instruction(types.void, _words, _index)
 def prefetch(builder: Any, data: Any, offset: Any) -> None:
-    address = _pointer(builder, data, offset, ir.IntType(8))
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+    address = pointer(builder, data, offset, ir.IntType(8))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
-@_instruction(_vector, types.float32)
+@instruction(_vector, types.float32)
 def splat(builder: Any, value: Any) -> Any:
     single = builder.insert_element(_FLOATS(ir.Undefined), value, _INT(0))
-    return _shuffle(builder, single, single, [0] * LANES)
+    return shuffle(builder, single, single, [0] * LANES)
 
 
-@_instruction(types.float32, _array, _index)
+@instruction(types.float32, _array, _index)
 def element(builder: Any, data: Any, offset: Any) -> Any:
     """`data[offset]` without the test for a negative index."""
     return builder.load(builder.gep(data, [offset]))
 
 
-@_instruction(_vector, _shorts, _index)
+@instruction(_vector, _shorts, _index)
 def load_shorts(builder: Any, data: Any, offset: Any) -> Any:
-    shorts = builder.load(_pointer(builder, data, offset, ir.VectorType(ir.IntType(16), LANES)), align=2)
+    shorts = builder.load(pointer(builder, data, offset, ir.VectorType(ir.IntType(16), LANES)), align=2)
     return builder.uitofp(shorts, _FLOATS)
 
 
-@_instruction(_vector, _words, _index)
+@instruction(_vector, _words, _index)
 def splat_high_half(builder: Any, data: Any, offset: Any) -> Any:
     word = builder.load(builder.gep(data, [offset]))
     single = builder.insert_element(_INTS(ir.Undefined), word, _INT(0))
-    return builder.sitofp(builder.lshr(_shuffle(builder, single, single, [0] * LANES), _INTS([16] * LANES)), _FLOATS)
+    return builder.sitofp(builder.lshr(shuffle(builder, single, single, [0] * LANES), _INTS([16] * LANES)), _FLOATS)
 
 
-@_instruction(_index, _words, _index, _index)
+@instruction(_index, _words, _index, _index)
 def half(builder: Any, data: Any, offset: Any, which: Any) -> Any:
-    halves = _pointer(builder, data, offset, ir.IntType(16))
+    halves = pointer(builder, data, offset, ir.IntType(16))
     return builder.zext(builder.load(builder.gep(halves, [which])), offset.type)
 
 
-@_instruction(_vector, _vector, _vector, _vector)
+@instruction(_vector, _vector, _vector, _vector)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, a, b, c)
+    return call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, a, b, c)
 
 
-@_instruction(_vector, _vector)
+@instruction(_vector, _vector)
 def magnitude(builder: Any, value: Any) -> Any:
-    return _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, value)
+    return call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, value)
 
 
-@_instruction(_vector, _vector)
+@instruction(_vector, _vector)
 def sqrt(builder: Any, value: Any) -> Any:
-    return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
+    return call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
 
 
-@_instruction(_vector, _vector, _vector)
+@instruction(_vector, _vector, _vector)
 def at_least(builder: Any, value: Any, floor: Any) -> Any:
     """Keeps a NaN in `value`, so that divergence stays visible."""
     return builder.select(builder.fcmp_ordered("<", value, floor), floor, value)
 
 
-@_instruction(_vector, _vector, _vector)
+@instruction(_vector, _vector, _vector)
 def at_most(builder: Any, value: Any, ceiling: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", value, ceiling), ceiling, value)
 
 
-@_instruction(_vector, _vector, _vector)
+@instruction(_vector, _vector, _vector)
 def where_positive(builder: Any, gate: Any, value: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", gate, _FLOATS(None)), value, _FLOATS(None))
 
 
-@_instruction(types.float32, _vector)
+@instruction(types.float32, _vector)
 def total(builder: Any, value: Any) -> Any:
     while (half := value.type.count // 2) > 0:
-        low, high = (_shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
+        low, high = (shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
         value = builder.fadd(low, high)
     return builder.extract_element(value, _INT(0))
 
 
-@_instruction(_vector, _vector)
+@instruction(_vector, _vector)
 def _low_bits_as_exponent(builder: Any, value: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(value, _INTS), _INTS([23] * LANES)), _FLOATS)
 
 
-@_instruction(types.void, _array, _index, _array, _index, _index)
+@instruction(types.void, _array, _index, _array, _index, _index)
 def transpose(builder: Any, out: Any, out_at: Any, source: Any, source_at: Any, stride: Any) -> None:
     """Moves a square of side REGISTER: `out[out_at + j * LANES + i] = source[source_at + i * stride + j]`."""
     kind = ir.VectorType(ir.FloatType(), REGISTER)
     starts = [builder.add(source_at, builder.mul(stride, stride.type(i))) for i in range(REGISTER)]
-    square = [builder.load(_pointer(builder, source, at, kind), align=4) for at in starts]
+    square = [builder.load(pointer(builder, source, at, kind), align=4) for at in starts]
     half = REGISTER // 2
     zips = [[at + lane // 2 + lane % 2 * REGISTER for lane in range(REGISTER)] for at in (0, half)]
     for _ in range(half.bit_length()):
-        square = [_shuffle(builder, square[i], square[i + half], lanes) for i in range(half) for lanes in zips]
+        square = [shuffle(builder, square[i], square[i + half], lanes) for i in range(half) for lanes in zips]
     for j, column in enumerate(square):
-        builder.store(column, _pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4)
+        builder.store(column, pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4)
 
 
-def _binary(python: Any, instruction: str) -> None:
-    emit = _instruction(_vector, _vector, _vector)(lambda builder, a, b: getattr(builder, instruction)(a, b))
+def _binary(python: Any, name: str) -> None:
+    emit = instruction(_vector, _vector, _vector)(lambda builder, a, b: getattr(builder, name)(a, b))
     overload(python, jit_options={"forceinline": True})(
         lambda a, b: (lambda a, b: emit(a, b)) if a == b == _vector else None
     )

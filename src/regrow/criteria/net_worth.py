@@ -1,0 +1,57 @@
+"""A criterion for rewiring, which charges each weight for the noise that SGD adds through it."""
+
+import torch
+from torch import Tensor
+
+from regrow.criteria.base import Criterion
+from regrow.errors import fraction, positive
+from regrow.views import Needs, View
+
+_SLOPES, _INPUTS, _UTILITY, _CURVATURE = range(4)
+
+
+class NetWorth(Criterion):
+    """u is a trace, over the events, of w^2 * c. The curvature c = sum(d^2) * sum(x^2) is of the steps since the last.
+
+    x is the weight's input and d the gradient at its output. That is the saliency of Optimal Brain Damage (LeCun,
+    Denker and Solla, 1989), with a factored curvature. A weight that SGD keeps moving also raises the loss by
+    `noise` * c, where `noise` is the step size. Under `scope="adaptive"` the balance, a trace of (w^2 - noise) * c,
+    decides how many weights each layer loses.
+
+    Args:
+        decay: Of the traces, for each event.
+        noise: The step size of plain SGD at batch size 1.
+
+    Example:
+        >>> growth = CorrelationGrowth(0.1, steps=5)
+        >>> pruner = WeightPruner(NetWorth(noise=0.005), 5, amount=80, sparsity=0.5, scope="adaptive", growth=growth)
+        >>> train(model, pruner)["regrow/sparsity"]
+        0.5
+    """
+
+    needs = Needs.INPUTS | Needs.GRADIENTS
+
+    def __init__(self, decay: float = 0.75, noise: float = 0.0) -> None:
+        self.decay, self.noise = fraction("decay", decay, zero=True), positive("noise", noise, zero=True)
+
+    def initial(self, view: View) -> Tensor:
+        return torch.zeros((4, *view.mask.shape), device=view.device)
+
+    def observe(self, trace: Tensor, view: View) -> None:
+        for layer, (slopes, inputs) in enumerate(zip(*map(view.split, trace[:_UTILITY]), strict=True)):
+            by_output, by_input = view.squares(layer)
+            slopes += view.outer(layer, by_output, torch.ones_like(by_input))
+            inputs += view.outer(layer, torch.ones_like(by_output), by_input)
+
+    def at_event(self, trace: Tensor, view: View, count: int) -> Tensor:
+        curvature = trace[_SLOPES] * trace[_INPUTS]
+        trace[_CURVATURE].lerp_(curvature, 1 - self.decay)
+        trace[_UTILITY].lerp_(curvature.mul_(view.weights.square()), 1 - self.decay)
+        trace[:_UTILITY] = 0
+        return self.utility(trace, view)
+
+    def utility(self, trace: Tensor, view: View) -> Tensor:
+        return trace[_UTILITY]
+
+    def upkeep(self, trace: Tensor, view: View) -> Tensor:
+        return self.noise * trace[_CURVATURE]
