@@ -84,3 +84,16 @@ def test_merging_narrows_every_group(name):
     merged = merge_units(network, [x], LeastSquares(widths=[each.before - 1 for each in groups]), forward=logits)
     assert all(each.after == each.before - 1 for each in merged)
     assert (logits(network, x) - expected).norm() < 0.1 * expected.norm()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_sequential_refit_does_no_harm_where_it_is_fitted(name):
+    """In the ViT, a stage ends between a reader and its residual sum."""
+    errors = []
+    for sequential in True, False:
+        network, x = build(name)
+        x = torch.randn(48, *x.shape[1:]) if x.is_floating_point() else torch.randint(1, 50, (48, 6))
+        expected = logits(network.eval(), x)
+        merge_units(network, [x], LeastSquares(share=0.25, sequential=sequential), forward=logits)
+        errors.append((logits(network, x) - expected).norm() / expected.norm())
+    assert errors[0] <= 1.2 * errors[1] + 1e-4

@@ -27,17 +27,18 @@ _RIDGE = 10
 
 @dataclass
 class _Call:
-    """A reader's call. `value` changes `scale` times as much as its output. `latest` is the tensor followed."""
+    """A reader's call. `steps` has its output, and what that has led to, each with the factor by which it follows."""
 
     heard: Heard
     present: Tensor | None
-    value: Tensor
+    steps: list[tuple[Tensor, Tensor | None]]
     latest: Tensor
-    scale: Tensor | None = None
     returned: bool = False
     """Whether the model ended before any function took it."""
 
 
+_Target = tuple[int, Tensor]
+"""The last of a call's steps, and its value. A stage may end before the sum, which a later pass still reaches."""
 _Then = Callable[[Slice, _Call], None]
 
 
@@ -50,12 +51,13 @@ class Correction:
     def __init__(self, calibration: Calibration, groups: Sequence[UnitGroup]) -> None:
         self._calibration = calibration
         self._readers = {reader.module: reader for group in groups for reader in group.readers}
-        self._targets: dict[Slice, dict[int, list[Tensor]]] = {}
+        self._targets: dict[Slice, dict[int, list[_Target]]] = {}
         """In the order in which the readers run: for each pass, what each call led to."""
 
     def recording(self, passes: Passes) -> Passes:
         def note(place: int, reader: Slice, call: _Call) -> None:
-            self._targets.setdefault(reader, {}).setdefault(place, []).append(call.value.to("cpu", copy=True))
+            target = len(call.steps) - 1, call.steps[-1][0].to("cpu", copy=True)
+            self._targets.setdefault(reader, {}).setdefault(place, []).append(target)
 
         for place, run in enumerate(passes):
             yield partial(self._follow, list(self._readers.values()), run, partial(note, place))
@@ -66,7 +68,8 @@ class Correction:
             targets, moments, whole = self._targets.pop(reader), Moments(), _whole(reader)
             for place, run in enumerate(trials()):
                 if place in targets:
-                    own = [_by_output(reader, each, outputs_left.get(reader.module)) for each in targets.pop(place)]
+                    left = outputs_left.get(reader.module)
+                    own = [(step, _by_output(reader, value, left)) for step, value in targets.pop(place)]
                     self._follow([whole], run, partial(_compare, own, moments))
             if moments.records and np.isfinite((sample := moments.statistics()).covariance).all():
                 readings.add_to_reader(whole, *_fitted(sample, whole))
@@ -75,7 +78,7 @@ class Correction:
         def hear(reader: Slice, heard: Heard) -> None:
             present = self._calibration.present(reader, heard)
             own = heard._replace(product=heard.product._replace(inputs=heard.product.inputs.clone()))
-            sums.calls.append((reader, _Call(own, present, heard.output.clone(), heard.output)))
+            sums.calls.append((reader, _Call(own, present, [(heard.output.clone(), None)], heard.output)))
 
         with self._calibration.hearing(readers, hear), _Sums(then) as sums:
             run()
@@ -94,14 +97,14 @@ class _Sums(TorchFunctionMode):
         result = function(*arguments, **(keywords or {}))
         for place, (reader, call) in reversed(list(enumerate(self.calls))):
             if isinstance(result, Tensor) and any(argument is call.latest for argument in arguments):
-                name, alike = operations.name_of(function), result.numel() == call.value.numel()
+                name, alike = operations.name_of(function), result.numel() == call.heard.output.numel()
                 if alike and (name in ("view", "reshape") or operations.kind_of(name) == "cast"):
                     call.latest = result
                 elif function is batch_norm and (scale := _norm_scale(reader, call, arguments, keywords)) is not None:
-                    call.value, call.latest, call.scale = result.clone(), result, scale
+                    call.steps, call.latest = [*call.steps, (result.clone(), scale)], result
                 else:
                     if alike and name in ("add", "radd", "iadd") and not keywords:
-                        call.value = result.reshape(call.value.shape)
+                        call.steps.append((result.reshape(call.heard.output.shape), call.steps[-1][1]))
                     del self.calls[place]
                     self._then(reader, call)
         return result
@@ -110,8 +113,8 @@ class _Sums(TorchFunctionMode):
 def _norm_scale(reader: Slice, call: _Call, arguments: Any, keywords: Any) -> Tensor | None:
     given = dict(zip(("input", "mean", "variance", "weight"), arguments, strict=False)) | (keywords or {})
     assert reader.wiring
-    by_output = call.latest.shape == call.value.shape and call.value.dim() + reader.wiring.unit_axis == 1
-    if call.scale is not None or not by_output or given.get("training") or given.get("variance") is None:
+    by_output = call.latest.shape == call.heard.output.shape and call.latest.dim() + reader.wiring.unit_axis == 1
+    if len(call.steps) > 1 or not by_output or given.get("training") or given.get("variance") is None:
         return None
     return (given["variance"] + given.get("eps", 1e-5)).rsqrt() * (1 if given["weight"] is None else given["weight"])
 
@@ -127,12 +130,13 @@ def _by_output(reader: Slice, values: Tensor, left: Tensor | None = None) -> Ten
     return values.movedim(reader.wiring.unit_axis, -1)[..., slice(None) if left is None else left]
 
 
-def _compare(targets: list[Tensor], moments: Moments, reader: Slice, call: _Call) -> None:
-    value = _by_output(reader, call.value)
-    if targets and (target := targets.pop(0)).shape == value.shape:  # Routing may have sent it other tokens.
+def _compare(targets: list[_Target], moments: Moments, reader: Slice, call: _Call) -> None:
+    step, target = targets.pop(0) if targets else (0, torch.empty(0))
+    value, scale = call.steps[min(step, len(call.steps) - 1)]
+    if step < len(call.steps) and target.shape == (value := _by_output(reader, value)).shape:  # Routing may differ.
         errors = target.to(value.device, torch.promote_types(value.dtype, torch.float32)) - value
-        if call.scale is not None:  # An output that the norm all but silences is left alone.
-            errors = (errors / call.scale).where(call.scale.abs() > 1e-2 * call.scale.abs().median(), 0)
+        if scale is not None:  # An output that the norm all but silences is left alone.
+            errors = (errors / scale).where(scale.abs() > 1e-2 * scale.abs().median(), 0)
         errors = errors.reshape(-1, errors.shape[-1])
         for rows in readings.rows_of(reader, call.heard):
             own, errors = errors.tensor_split([rows.shape[0] * rows.shape[1]])
