@@ -10,9 +10,11 @@ from helpers import fit
 from models import Plain, batches, mlp
 from reference import rewiring
 
+from regrow import prune_weights
 from regrow.callbacks import WeightPruner
 from regrow.criteria import Activation, Dropout, Gradient, Magnitude, NetWorth, Random, Signed
 from regrow.data.multitask import JoinedImages
+from regrow.errors import InputError
 from regrow.generators import CorrelationGrowth, GradientGrowth, RandomGrowth
 from regrow.jobs import load_network
 from regrow.ops import selection
@@ -260,3 +262,8 @@ def test_a_sweep_compares_growth_rules_with_none(regrow):
 )
 def test_what_cannot_work_is_refused(regrow, line, message):
     assert message in regrow.refusal(line)
+
+
+def test_one_shot_has_no_adaptive_scope():
+    with pytest.raises(InputError, match="scope must be one of global, layer, row,"):
+        prune_weights(mlp(), batches(), Magnitude(), 0.5, scope="adaptive")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from regrow.criteria import Criterion
 from regrow.engine.ranking import Ranking
-from regrow.errors import InputError, SettingWarning, checked, flag, fraction
+from regrow.errors import InputError, SettingWarning, checked, flag, fraction, one_of
 from regrow.models.coverage import weight_coverage
 from regrow.models.layers import Selection
 from regrow.models.running import Forward, call_on_inputs, evaluating, on_device, unfused_attention
@@ -65,6 +65,7 @@ def prune_weights(
     """
     checked("model", model, nn.Module, "an nn.Sequential")
     checked("weight criterion", criterion, Criterion, "Activation(), Gradient() or Magnitude()")
+    one_of("scope", scope, ("global", "layer", "row"))  # The adaptive scope is for growth.
     ranking, weights = Ranking(scope, pattern, guard), chosen_weights(model, layers, exclude, lambda _: True)
     if ranking.pattern:
         sparsity = ranking.pattern.sparsity(sparsity)
