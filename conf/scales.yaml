@@ -33,3 +33,4 @@ refit_high: {core_minutes: 12, quick: runs=4 steps=2e6}
 refit_other: {core_minutes: 2, quick: runs=4 steps=2e6}
 slow_regression: {core_minutes: 4, quick: runs=4 steps=5e5}
 permuted_mnist: {core_minutes: 70, quick: runs=2 task.tasks=2}
+search_multi_mnist: {core_minutes: 35, quick: steps=4000 task.tasks=2 task.log_every=1000}

@@ -94,7 +94,7 @@ RUNS = {
     "screened": lambda: [synthetic(), GenerateAndTest(criteria.Refit(), Screened(), every=200)],
     "adaptable": lambda: [*plasticity(criteria.Adaptable()), Decorrelator(AllPairs())],
     "refit": lambda: plasticity(criteria.Refit()),
-    "rewiring": lambda: rewiring(criteria.NetWorth(noise=0.01), CorrelationGrowth(0.1, 15, values="lecun")),
+    "rewiring": lambda: rewiring(criteria.NetWorth(step_size=0.01), CorrelationGrowth(0.1, 15, values="lecun")),
     "rewiring by dropout": lambda: rewiring(criteria.Dropout(0.1), RandomGrowth(0.1)),
     "rewiring by gradient": lambda: rewiring(criteria.Gradient(), RandomGrowth(0.1)),
 }

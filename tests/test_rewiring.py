@@ -11,7 +11,7 @@ from models import Plain, batches, mlp
 from reference import rewiring
 
 from regrow import prune_weights
-from regrow.callbacks import WeightPruner
+from regrow.callbacks import DeepR, WeightPruner
 from regrow.criteria import Activation, Dropout, Gradient, Magnitude, NetWorth, Random, Signed
 from regrow.data.multitask import JoinedImages
 from regrow.errors import InputError
@@ -109,27 +109,32 @@ def lowest(scores, eligible, count):
 def test_the_default_method_equals_a_direct_implementation(path, data_dir):
     task = small_task(data_dir)
     network, (x, y) = rewiring.Network(task.learner, 1), task.stream(0, 120)
-    fit(task, WeightPruner(NetWorth(0.7, 0.01), 30, 0, scope="adaptive", growth=CorrelationGrowth(0.05, 20, 0.9)))
+    fit(task, WeightPruner(NetWorth(0.7, 0.005, 2), 30, 0, scope="adaptive", growth=CorrelationGrowth(0.05, 20, 0.9)))
     second = np.arange(sum(task.learner.areas)) >= task.learner.areas[0]
     utility, curvature, scores = np.zeros((3, len(second)))
     seen, wrong = [], []
     for step in range(120):
         inputs, slopes, outputs = network.gradients(x[1, step].double().numpy(), y[1, step].numpy())
+        seen.append((slopes, inputs, network.forward(inputs[0])[1]))
         network.update(inputs, slopes)
-        seen.append((slopes, inputs))
         wrong.append((outputs.reshape(2, 10).argmax(1) != y[1, step].numpy()).mean())
         if (step + 1) % 30:
             continue
 
-        def sums(steps):
-            rows = [[np.array([each[side][layer] for each in steps]) for side in (0, 1)] for layer in (0, 1)]
-            squares = rewiring.joined(np.outer((d**2).sum(0), (h**2).sum(0)) for d, h in rows)
-            return rewiring.joined(d.T @ h for d, h in rows), squares
+        def rows(steps, side):
+            return [np.array([each[side][layer] for each in seen[-steps:]]) for layer in (0, 1)]
+
+        def standardised(values):
+            centred = values - values.mean(0)
+            return centred / np.sqrt((centred**2 + 1e-3 * values**2).sum(0) + 1e-300)
 
         weights, mask = rewiring.joined(network.weights), rewiring.joined(network.masks)
-        (gradient, squares), own = sums(seen[-20:]), sums(seen[-30:])[1]
+        own = rewiring.joined(
+            np.outer((d**2).sum(0), (h**2).sum(0)) for d, h in zip(rows(30, 0), rows(30, 1), strict=True)
+        )
         utility, curvature = 0.7 * utility + 0.3 * own * weights**2, 0.7 * curvature + 0.3 * own
-        scores = 0.9 * scores + 0.1 * gradient**2 / np.where(squares > 0, squares, 1)
+        pairs = zip(rows(20, 2), rows(20, 1), strict=True)
+        scores = 0.9 * scores + 0.1 * rewiring.joined(standardised(z).T @ standardised(h) for z, h in pairs) ** 2
         layers, balance = [~second, second], utility - 0.01 * curvature
         sizes = [(mask & layer).sum() for layer in layers]
         exposed = [
@@ -175,6 +180,19 @@ def test_any_method_keeps_the_budget_and_a_seed_to_itself(data_dir, scope, crite
     assert not both.learner.weights[~both.learner.mask].any()
 
 
+def test_deep_r_replaces_exactly_the_weights_that_have_crossed_zero(path, data_dir):
+    task, still = (MultiMnist([3, 4], 40, 2, connections=900, hidden=6, data_dir=data_dir) for _ in range(2))
+    signs = still.learner.weights.sign()
+    fit(still)
+    fit(task, DeepR(40, l1=0.01))
+    pulled = still.learner.weights - 40 * 2**-8 * 0.01 * signs
+    for seed, (old, new) in enumerate(zip(still.learner.positions(), task.learner.positions(), strict=True)):
+        expected = by_entry(still.learner, pulled * (pulled * signs > 0), seed)
+        np.testing.assert_allclose(by_entry(task.learner, task.learner.weights, seed), expected, atol=1e-7)
+        assert 0 < (~torch.isin(new, old)).sum() <= 900 - np.count_nonzero(expected) < 450
+        assert (len(new.unique()), (new >= 9408).sum()) == (900, (old >= 9408).sum())
+
+
 def test_the_wirings_have_the_published_counts(data_dir):
     tasks = {wiring: MultiMnist([0], wiring=wiring, data_dir=data_dir) for wiring in ("ideal", "dense", "random")}
     rows = {wiring: task.measure({"wrong": 0}) for wiring, task in tasks.items()}
@@ -216,7 +234,7 @@ def test_shares_follow_the_weights_up_to_their_limits(total, weights, most, shar
 
 def test_a_users_model_is_rewired_by_the_same_parts():
     growth = CorrelationGrowth(0.2, steps=2, values="lecun")
-    pruner = WeightPruner(NetWorth(noise=0.001), 2, amount=95, sparsity=0.5, scope="adaptive", growth=growth)
+    pruner = WeightPruner(NetWorth(step_size=0.001), 2, amount=95, sparsity=0.5, scope="adaptive", growth=growth)
     fit(model := Plain(mlp()), pruner, data=batches(), max_steps=8)
     assert sum(int(mask.sum()) for mask in pruner.masks.values()) == 95
     assert all(torch.equal(model.get_parameter(name) != 0, mask) for name, mask in pruner.masks.items())
@@ -227,8 +245,9 @@ def test_a_users_model_is_rewired_by_the_same_parts():
     "line",
     [
         OURS,
+        f"{MULTI} growth=none +baseline=deep_r callbacks.deep_r.every=70 callbacks.deep_r.temperature=1e-6",
         "task=permuted_mnist_sparse task.tasks=2 task.hidden=[20,8] schedule.every=70 growth.steps=50",
-        "task=slow_regression_sparse steps=900 task.log_every=200 task.window=30 schedule.every=100 growth.steps=70",
+        "task=slow_regression_sparse steps=900 task.activation=tanh schedule.every=100 growth.steps=70",
     ],
 )
 def test_a_killed_job_resumes_with_the_same_bits_and_its_network_loads(regrow, line, monkeypatch):
@@ -237,8 +256,10 @@ def test_a_killed_job_resumes_with_the_same_bits_and_its_network_loads(regrow, l
     whole, parted = regrow.result(line), regrow.elsewhere("parted")
     parted.interrupt(line, 450)
     same_bits(parted.result(line).metrics, whole.metrics)
-    weights = sum(int(layer.weight.count_nonzero()) for layer in load_network(whole, seed=1)[::2])
-    assert 0.9 <= weights / whole.config["task"]["connections"] <= 1
+    state = torch.load(whole.folder / "checkpoint.ckpt", weights_only=False)["state_dict"]
+    [slots] = (value[1] for key, value in state.items() if key.endswith(".weights"))
+    loaded = torch.cat([layer.weight.flatten() for layer in load_network(whole, seed=1)[::2]])
+    assert torch.equal(loaded[loaded != 0].sort().values, slots[slots != 0].sort().values)
 
 
 def test_a_sweep_compares_growth_rules_with_none(regrow):

@@ -1,9 +1,6 @@
-# Where a weight's input has kept correlating with the error at its output, whatever the sign.
-defaults:
-  - gradient
-  - _self_
-
 _target_: regrow.generators.CorrelationGrowth
-steps: 500
-decay: 0.95  # Of the trace, for each event.
+share: 0.04  # Of the remaining weights, swapped at each event.
+steps: 256  # The correlation is taken over this many steps before an event.
+decay: 0.95  # Of its trace, for each event.
 newborn: median
+values: zero

@@ -3,6 +3,7 @@ defaults:
   - override /method: prune
   - override /pruner: net_worth
   - override /growth: correlation
+  - override /tuned: multi_mnist/${growth}
   - override /schedule: swaps
 
 supported_methods: [prune]
@@ -17,7 +18,7 @@ task:
   wiring: random  # Or ideal, dense. With growth=none it stays as it starts.
   connections: null  # 12,704 for each task, as in the ideal wiring with 16 units a task.
   hidden: null  # 16 for each task, or what the budget allows in the ideal or the dense wiring.
-  lr: 0.00390625
+  lr: ${oc.select:tuned_lr,0.00390625}  # The published one, unless the growth rule has its own.
   relabel_every: 125
   block: 1000
   log_every: 5000

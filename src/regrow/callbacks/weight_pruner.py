@@ -10,7 +10,6 @@ from torch import Tensor
 from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion
 from regrow.engine import Method
-from regrow.engine.adaptive import slices
 from regrow.engine.ranking import Ranking, Swaps, Tally, scores_at_event, swap_count
 from regrow.engine.schedules import Sparsity
 from regrow.errors import InputError, checked, flag
@@ -124,7 +123,7 @@ class WeightPruner(MethodCallback[Weights]):
 
     def needs(self, step: int) -> Needs:
         return self.criterion.needs | (
-            self.growth.needs if self.growth and self._grows_by_gradient(step) else Needs.NOTHING
+            self.growth.needs if self.growth and self._growth_observes(step) else Needs.NOTHING
         )
 
     def next_event(self, step: int) -> int:
@@ -139,8 +138,8 @@ class WeightPruner(MethodCallback[Weights]):
         return {"criterion": {"trace": trace, **ages}, "growth": growth}
 
     def begin(self, view: View) -> None:
-        if self.growth and self._grows_by_gradient(view.stop):  # Only until the event: they are as large as the model.
-            if "gradient" not in self.state["growth"]:
+        if self.growth and self._growth_observes(view.stop):  # Only until the event: they are as large as the model.
+            if "products" not in self.state["growth"]:
                 self.state["growth"] |= self.growth.sums(view)
             for name in self.state["growth"]:
                 self.reductions.setdefault(("growth", name), "mean")
@@ -148,7 +147,7 @@ class WeightPruner(MethodCallback[Weights]):
     def observe(self, state: States, view: View) -> None:
         if ("criterion", "trace") in self.reductions:
             self._form.observe(state["criterion"]["trace"], view)
-        if self.growth and self._grows_by_gradient(view.stop):
+        if self.growth and self._growth_observes(view.stop):
             self.growth.observe(state["growth"], view, self.schedule.next_event(view.stop - 1) - self.growth.steps)
 
     def act(self, view: View) -> None:
@@ -197,9 +196,9 @@ class WeightPruner(MethodCallback[Weights]):
             self.counts["anchored"] = int(usual if self.anchor is None else self.anchor)
         return self.criterion.anchored() if self.counts.get("anchored") else self.criterion
 
-    def _grows_by_gradient(self, step: int) -> bool:
-        """Whether the window that ends at `step` has any of the steps whose gradients the next event needs."""
-        if self.growth is None or not self.growth.needs_gradient:
+    def _growth_observes(self, step: int) -> bool:
+        """Whether the window that ends at `step` has any of the steps that growth needs for the next event."""
+        if self.growth is None or not self.growth.needs:
             return False
         return self.schedule.next_event(step - 1) - step < self.growth.steps
 
@@ -274,7 +273,7 @@ def _layers(positions: Tensor, sizes: Sequence[int]) -> Tensor:
 def _medians(trace: Tensor, view: View, layers: Tensor) -> Tensor:
     """[..., S, count]: for each new weight, the trace's median over those that remain in its layer."""
     found = trace.new_zeros((*trace.shape[:-1], len(view.shapes)))
-    for layer, where in enumerate(slices([math.prod(shape) for shape in view.shapes])):
+    for layer, where in enumerate(selection.slices([math.prod(shape) for shape in view.shapes])):
         for seed, mask in enumerate(view.mask[:, where]):
             if (places := selection.positions(mask[None])[0]).numel():
                 found[..., seed, layer] = selection.median(trace[..., seed, where].index_select(-1, places))

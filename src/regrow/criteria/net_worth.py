@@ -5,6 +5,7 @@ from torch import Tensor
 
 from regrow.criteria.base import Criterion
 from regrow.errors import fraction, positive
+from regrow.ops import traces
 from regrow.views import Needs, View
 
 _SLOPES, _INPUTS, _UTILITY, _CURVATURE = range(4)
@@ -14,32 +15,37 @@ class NetWorth(Criterion):
     """u is a trace, over the events, of w^2 * c. The curvature c = sum(d^2) * sum(x^2) is of the steps since the last.
 
     x is the weight's input and d the gradient at its output. That is the saliency of Optimal Brain Damage (LeCun,
-    Denker and Solla, 1989), with a factored curvature. A weight that SGD keeps moving also raises the loss by
-    `noise` * c, where `noise` is the step size. Under `scope="adaptive"` the balance, a trace of (w^2 - noise) * c,
-    decides how many weights each layer loses.
+    Denker and Solla, 1989), with a factored curvature. A weight that SGD keeps moving also raises the loss by about
+    `step_size` * c. Under `scope="adaptive"` the balance, a trace of (w^2 - margin * step_size) * c, decides how many
+    weights each layer loses.
 
     Args:
         decay: Of the traces, for each event.
-        noise: The step size of plain SGD at batch size 1.
+        step_size: Of plain SGD at batch size 1.
+        margin: How many times its noise a weight must be worth. One that only drifts is worth about once that.
 
     Example:
         >>> growth = CorrelationGrowth(0.1, steps=5)
-        >>> pruner = WeightPruner(NetWorth(noise=0.005), 5, amount=80, sparsity=0.5, scope="adaptive", growth=growth)
+        >>> pruner = WeightPruner(NetWorth(step_size=0.001), 5, amount=80, sparsity=0.5, scope="adaptive", growth=growth)
         >>> train(model, pruner)["regrow/sparsity"]
         0.5
     """
 
     needs = Needs.INPUTS | Needs.GRADIENTS
 
-    def __init__(self, decay: float = 0.75, noise: float = 0.0) -> None:
-        self.decay, self.noise = fraction("decay", decay, zero=True), positive("noise", noise, zero=True)
+    def __init__(self, decay: float = 0.9, step_size: float = 0.0, margin: float = 4.0) -> None:
+        self.decay = fraction("decay", decay, zero=True)
+        self.step_size, self.margin = positive("step_size", step_size, zero=True), positive("margin", margin)
 
     def initial(self, view: View) -> Tensor:
         return torch.zeros((4, *view.mask.shape), device=view.device)
 
     def observe(self, trace: Tensor, view: View) -> None:
         for layer, (slopes, inputs) in enumerate(zip(*map(view.split, trace[:_UTILITY]), strict=True)):
-            by_output, by_input = view.squares(layer)
+            by_output, by_input = (
+                traces.sum_of_rows(rows, squared=True) * (view.steps / max(1, rows.shape[1]))
+                for rows in (view.output_gradients(layer), view.inputs(layer))
+            )
             slopes += view.outer(layer, by_output, torch.ones_like(by_input))
             inputs += view.outer(layer, torch.ones_like(by_output), by_input)
 
@@ -54,4 +60,4 @@ class NetWorth(Criterion):
         return trace[_UTILITY]
 
     def upkeep(self, trace: Tensor, view: View) -> Tensor:
-        return self.noise * trace[_CURVATURE]
+        return self.margin * self.step_size * trace[_CURVATURE]

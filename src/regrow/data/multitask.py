@@ -1,5 +1,6 @@
 """Multi-MNIST (Meyer, Freeman and Sutton, 2026): several independent tasks, side by side in each example."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,9 +25,10 @@ class JoinedImages(nn.Module):
         super().__init__()
         self.seeds, self.tasks, self.relabel_every, self.block = seeds, tasks, relabel_every, block
         pixels = images.flatten(1)
-        mean = pixels.sum(dim=0, dtype=torch.long).double() / len(pixels)  # Whole sums cannot depend on threads.
-        squares = sum(part.int().square().sum(dim=0) for part in pixels.split(4096))
-        deviation = (squares.double() / len(pixels) - mean**2).sqrt()  # type: ignore[union-attr]
+        whole = pixels.numpy()  # Whole sums cannot depend on threads.
+        powers = whole.sum(axis=0, dtype=np.int64), np.einsum("np,np->p", whole, whole, dtype=np.int64)
+        mean, square = (torch.from_numpy(total / len(pixels)) for total in powers)
+        deviation = (square - mean**2).sqrt()
         standardised = pixels.float().sub_(mean.float()).div_(deviation.where(deviation > 0, 1).float())
         self.register_buffer("images", standardised, persistent=False)
         self.register_buffer("labels", labels.long(), persistent=False)

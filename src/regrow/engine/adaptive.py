@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -12,10 +11,6 @@ from regrow.views.network import Weights
 
 _FASTEST_LOSS = 4
 """A layer loses at most this many times its share of all that go, so that none is emptied before it has learned."""
-
-
-def slices(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate([0, *sizes]))]
 
 
 def adaptive_swaps(
@@ -43,5 +38,5 @@ def adaptive_swaps(
 
 
 def _lowest_by_layer(scores: Tensor, sizes: Sequence[int], counts: Sequence[int]) -> Tensor:
-    layers = zip(slices(sizes), counts, strict=True)
+    layers = zip(selection.slices(sizes), counts, strict=True)
     return torch.cat([where.start + selection.lowest(scores[:, where], count) for where, count in layers], dim=1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from regrow.criteria import Criterion
-from regrow.engine.adaptive import adaptive_swaps, slices
+from regrow.engine.adaptive import adaptive_swaps
 from regrow.engine.guard import guarded_lowest
 from regrow.engine.patterns import Pattern
 from regrow.errors import InputError, flag, one_of
@@ -126,7 +126,7 @@ class Ranking:
             everything = slice(0, sum(part.slots)), slice(0, sum(part.sizes))
             yield _Span(None, *everything, tally.total, tally.gone, max(0, removed - tally.gone))
             return
-        layers = enumerate(zip(slices(part.slots), slices(part.sizes), part.sizes, tally.pruned, strict=True))
+        layers = enumerate(zip(*map(selection.slices, (part.slots, part.sizes)), part.sizes, tally.pruned, strict=True))
         excess = self.excess(part)
         for layer, (where, entries, size, lost) in compress(layers, part.changeable):
             count = max(0, round(removed * size / tally.total) - lost)

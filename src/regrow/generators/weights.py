@@ -1,19 +1,20 @@
 """Where pruned weights grow back, at constant sparsity."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from regrow.errors import fraction, one_of, whole
-from regrow.ops import mlp, random
+from regrow.ops import mlp, random, traces
 from regrow.views import Field, Needs, View
 from regrow.views.state import Fields, State
 
+_FLOOR = 1e-3
 
-class Growth(ABC):
+
+class Growth:
     """At each event, `share` of the remaining weights go as well, and as many that were pruned earlier return.
 
     Write `scores`, the growth score, and set `needs_gradient` if it reads the gradient.
@@ -36,9 +37,7 @@ class Growth(ABC):
     version = 1
     needs_gradient = False
     steps = 1
-    """How many steps before an event its gradient is summed over."""
-    needs = Needs.WEIGHT_GRADIENTS
-    """Of those steps, if it `needs_gradient`."""
+    """How many steps before an event it observes, if it `needs` anything of them."""
     newborn = values = "zero"
 
     def __init__(self, share: float = 0.1, newborn: str = "zero", values: str = "zero") -> None:
@@ -48,9 +47,13 @@ class Growth(ABC):
             one_of("values", values, ("zero", "lecun")),
         )
 
-    @abstractmethod
+    @property
+    def needs(self) -> Needs:
+        return Needs.WEIGHT_GRADIENTS if self.needs_gradient else Needs.NOTHING
+
     def scores(self, view: View, gradient: Tensor | None) -> Tensor:
         """[S, D], for all entries of `view.matrix_shapes`; the highest return. `gradient` may be overwritten."""
+        raise NotImplementedError(f"{type(self).__name__} must define `scores`.")
 
     def initial(self, view: View) -> Fields:
         """What it keeps from one event to the next."""
@@ -58,13 +61,13 @@ class Growth(ABC):
 
     def sums(self, view: View) -> State:
         """Zeros, to which `observe` adds the steps before an event."""
-        return {"gradient": _entries(view)}
+        return {"products": _entries(view)}
 
     def observe(self, state: State, view: View, first: int) -> None:
-        view.add_gradient(state["gradient"], first)
+        view.add_gradient(state["products"], first)
 
     def at_event(self, state: State, view: View) -> Tensor:
-        return self.scores(view, state.get("gradient"))
+        return self.scores(view, state.get("products"))
 
     def draw(self, view: View, layers: Tensor) -> Tensor:
         """[S, count] values for new weights in these `layers`."""
@@ -122,15 +125,15 @@ class GradientGrowth(Growth):
         return gradient.abs_()
 
 
-class CorrelationGrowth(GradientGrowth):
-    """The growth score is a trace, over the events, of sum(d * x)^2 / (sum(d^2) * sum(x^2)).
+class CorrelationGrowth(Growth):
+    """The growth score is a trace, over the events, of the squared correlation of a weight's input with its unit's sum.
 
-    x is the weight's input and d the gradient at its output. The square keeps what a sign that changes with the task
-    would cancel, and the sums below keep rare, large inputs from deciding.
+    A unit thus gains inputs from the source that it already follows most, as in Hebb's rule, and comes to serve one
+    task. It needs no gradient, and a change of the labels does not disturb it.
 
     Args:
         share: Of the remaining weights, swapped at each event.
-        steps: How many steps before an event are summed.
+        steps: How many steps before an event the correlation is taken over. They must hold several examples.
         decay: Of the trace, for each event.
         newborn: As for `Growth`.
         values: As for `Growth`.
@@ -142,39 +145,51 @@ class CorrelationGrowth(GradientGrowth):
         (0.5, 20)
     """
 
-    needs = Needs.WEIGHT_GRADIENTS | Needs.INPUTS | Needs.GRADIENTS
-
     def __init__(
-        self, share: float = 0.02, steps: int = 1, decay: float = 0.95, newborn: str = "median", values: str = "zero"
+        self, share: float = 0.04, steps: int = 1, decay: float = 0.95, newborn: str = "median", values: str = "zero"
     ) -> None:
-        super().__init__(share, steps, newborn=newborn, values=values)
-        self.decay = fraction("decay", decay, zero=True)
+        super().__init__(share, newborn, values)
+        self.steps, self.decay = whole("steps", steps), fraction("decay", decay, zero=True)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs.INPUTS
 
     def initial(self, view: View) -> Fields:
         return {"trace": Field(_entries(view), "none")}
 
     def sums(self, view: View) -> State:
+        """The outputs and the inputs have [3, S, units]: their sums to the powers 0, 1 and 2."""
         widths = (sum(side) for side in zip(*view.matrix_shapes, strict=True))
-        slopes, inputs = (torch.zeros((len(view.seeds), width), device=view.device) for width in widths)
-        return super().sums(view) | {"slopes": slopes, "inputs": inputs}
+        outputs, inputs = (torch.zeros((3, len(view.seeds), width), device=view.device) for width in widths)
+        return super().sums(view) | {"outputs": outputs, "inputs": inputs}
 
     def observe(self, state: State, view: View, first: int) -> None:
-        super().observe(state, view, first)
-        for layer, totals in enumerate(self._by_layer(state, view)):
-            for total, squares in zip(totals, view.squares(layer, first), strict=True):
-                total += squares
+        for layer, (products, *totals) in enumerate(self._by_layer(state, view)):
+            sides = [rows[:, max(0, first - view.start) :].float() for rows in (view.sums(layer), view.inputs(layer))]
+            traces.add_products(products, *sides)
+            for total, rows in zip(totals, sides, strict=True):
+                total[0] += rows.shape[1]
+                total[1] += traces.sum_of_rows(rows)
+                total[2] += traces.sum_of_rows(rows, squared=True)
 
     def at_event(self, state: State, view: View) -> Tensor:
-        matrices = mlp.matrices(state["gradient"], view.matrix_shapes)
-        for matrix, squares in zip(matrices, self._by_layer(state, view), strict=True):
-            by_output, by_input = (each.rsqrt().nan_to_num_(0, 0) for each in squares)
-            matrix.mul_(by_output[:, :, None]).mul_(by_input[:, None])
-        return state["trace"].mul_(self.decay).addcmul_(state["gradient"], state["gradient"], value=1 - self.decay)
+        for products, outputs, inputs in self._by_layer(state, view):
+            products.addcmul_(outputs[1, :, :, None], (inputs[1] / inputs[0].clamp(min=1))[:, None], value=-1)
+            products.mul_(_inverse_spread(outputs)[:, :, None]).mul_(_inverse_spread(inputs)[:, None])
+        return state["trace"].lerp_(state["products"].square_(), 1 - self.decay)
 
     @staticmethod
-    def _by_layer(state: State, view: View) -> Iterator[tuple[Tensor, Tensor]]:
+    def _by_layer(state: State, view: View) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         outputs, inputs = map(list, zip(*view.matrix_shapes, strict=True))
-        return zip(state["slopes"].split(outputs, dim=1), state["inputs"].split(inputs, dim=1), strict=True)
+        products = mlp.matrices(state["products"], view.matrix_shapes)
+        return zip(products, state["outputs"].split(outputs, dim=2), state["inputs"].split(inputs, dim=2), strict=True)
+
+
+def _inverse_spread(sums: Tensor) -> Tensor:
+    """With a floor, under which a constant's rounding errors would pass for a signal."""
+    count, total, squares = sums
+    return ((1 + _FLOOR) * squares - total.square() / count).rsqrt_().nan_to_num_(0, 0)
 
 
 def _entries(view: View) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,10 @@ def positions(mask: Tensor) -> Tensor:
 def share_of(share: float, total: int) -> int:
     """floor(share * total) for the decimal that was typed: in floats, 0.29 * 100 is under 29."""
     return int(Fraction(str(share)) * total)
+
+
+def slices(sizes: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate([0, *sizes]))]
 
 
 def apportion(total: int, weights: Sequence[int], most: Sequence[int]) -> list[int]:

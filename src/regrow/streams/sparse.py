@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from regrow.errors import InputError
-from regrow.ops import mlp, random, selection
+from regrow.ops import mlp, random, selection, traces
 from regrow.ops.batch import Form
 from regrow.ops.sparse import SparsePerceptron, Window, Wiring
 from regrow.streams.network import Stream, StreamWeights
@@ -78,11 +78,12 @@ class SparseLearner(nn.Module):
     def descend(self, start: int, x: Tensor, y: Tensor) -> "SparseView":
         return SparseView(self, start, self.network.descend(self.weights, self.biases, self.wiring, x, y))
 
-    def positions(self) -> Tensor:
-        """[S, connections]: those of its weights, in all the layers' matrices."""
-        layers = zip(self.network.layers(self.wiring), self.shapes, accumulate([0, *self.areas]), strict=False)
+    def positions(self, seed: int | None = None) -> Tensor:
+        """[S, connections]: those of its weights, in all the layers' matrices. With `seed`, S is 1."""
+        wiring = self.wiring if seed is None else Wiring(*(each[seed, None] for each in self.wiring))
+        layers = zip(self.network.layers(wiring), self.shapes, accumulate([0, *self.areas]), strict=False)
         every = torch.cat([own.columns.add(own.rows, alpha=shape[1]).add_(first) for own, shape, first in layers], 1)
-        return every.gather(1, selection.positions(self.mask))
+        return every.gather(1, selection.positions(wiring.mask))
 
     def matrices(self) -> list[tuple[Tensor, Tensor]]:
         """Each layer's weights [S, outputs, inputs], with 0 where there is none, and its biases."""
@@ -92,22 +93,18 @@ class SparseLearner(nn.Module):
         return list(zip(mlp.matrices(flat, self.shapes), biases, strict=True))
 
     def add(self, positions: Tensor, values: Tensor) -> Tensor:
-        """Puts weights into their layers' first free slots, and returns those. Seeds may differ in the layers."""
-        slots, bounds = torch.empty_like(positions), list(pairwise(accumulate([0, *self.areas])))
-        for seed, own in enumerate(positions):
-            for (low, high), (_, inputs), (start, stop) in zip(
-                bounds, self.shapes, pairwise(self.network.plan[0].tolist()), strict=True
-            ):
-                inside = (own >= low) & (own < high)
-                places = own[inside] - low
-                free = start + selection.positions(~self.mask[seed, None, start:stop])[0, : len(places)]
-                slots[seed, inside], self.rows[seed, free], self.columns[seed, free] = (
-                    free,
-                    places // inputs,
-                    places % inputs,
-                )
-        self.mask.scatter_(1, slots, True)
-        self.weights.scatter_(1, slots, values)
+        """Puts weights into their layers' first free slots, and returns those. Both are [S, count]."""
+        return torch.stack([self.add_to(seed, *own) for seed, own in enumerate(zip(positions, values, strict=True))])
+
+    def add_to(self, seed: int, positions: Tensor, values: Tensor) -> Tensor:
+        """The same for one seed's network."""
+        slots = torch.empty_like(positions)
+        layers = selection.slices(self.areas), selection.slices(self.network.slots), self.shapes
+        for entries, where, (_, inputs) in zip(*layers, strict=True):
+            places = positions[inside := (positions >= entries.start) & (positions < entries.stop)] - entries.start
+            slots[inside] = free = where.start + selection.positions(~self.mask[seed, None, where])[0, : len(places)]
+            self.rows[seed, free], self.columns[seed, free] = places // inputs, places % inputs
+        self.mask[seed, slots], self.weights[seed, slots] = True, values
         return slots
 
 
@@ -134,6 +131,9 @@ class SparseView(View):
     def inputs(self, layer: int) -> Tensor:
         return self.window.inputs(layer)
 
+    def sums(self, layer: int) -> Tensor:
+        return self.window.sums(layer)
+
     def output_gradients(self, layer: int) -> Tensor:
         return self.window.slopes(layer)
 
@@ -150,8 +150,7 @@ class SparseView(View):
     def add_gradient(self, total: Tensor, first: int) -> None:
         steps = slice(max(0, first - self.start), None)
         for layer, own in enumerate(mlp.matrices(total, self.matrix_shapes)):
-            for matrix, slopes, inputs in zip(own, self.output_gradients(layer), self.inputs(layer), strict=True):
-                matrix.addmm_(slopes[steps].T, inputs[steps])  # A seed's bits must not depend on the others.
+            traces.add_products(own, self.output_gradients(layer)[:, steps], self.inputs(layer)[:, steps])
 
     def among_absent(self, scores: Tensor) -> Tensor:
         return scores.nan_to_num_().scatter_(1, self._learner.positions(), torch.inf)
@@ -165,16 +164,16 @@ class SparseWeights(StreamWeights):
 
     def __init__(self, stream: Stream, learner: SparseLearner) -> None:
         super().__init__(stream, learner.shapes)
-        self._learner = learner
+        self.learner = learner
 
     @property
     def slots(self) -> Sequence[int]:
-        return self._learner.network.slots
+        return self.learner.network.slots
 
     def pruned(self) -> list[int]:
         """In the first seed's network."""
-        masks = self._learner.mask[0].split(list(self.slots))
+        masks = self.learner.mask[0].split(list(self.slots))
         return [size - int(mask.count_nonzero()) for size, mask in zip(self.sizes, masks, strict=True)]
 
     def restore(self, positions: Tensor, values: Tensor) -> Tensor:
-        return self._learner.add(positions, values)
+        return self.learner.add(positions, values)

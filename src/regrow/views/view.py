@@ -89,15 +89,10 @@ class View(ABC):
         """[S, W] from a function that gives each layer's [S, outputs, inputs]."""
         return torch.cat([per_layer(layer).flatten(1) for layer in range(len(self.shapes))], dim=1)
 
-    def squares(self, layer: int, first: int = 0) -> tuple[Tensor, Tensor]:
-        """[S, outputs] and [S, inputs]: the squares of `output_gradients` and of `inputs`, summed from step `first` on.
-
-        A step with several rows counts their mean.
-        """
-        skipped = max(0, first - self.start)
-        slopes, inputs = (rows[:, skipped:] for rows in (self.output_gradients(layer), self.inputs(layer)))
-        steps_a_row = (self.steps - skipped) / max(1, inputs.shape[1])
-        return steps_a_row * traces.sum_of_squares(slopes), steps_a_row * traces.sum_of_squares(inputs)
+    def sums(self, layer: int) -> Tensor:
+        """[S, N, outputs]: the layer's pre-activations, up to its bias."""
+        weights = self.split(self.weights)[layer]
+        return self.inputs(layer).to(weights.dtype) @ weights.mT
 
     def outer(self, layer: int, by_output: Tensor, by_input: Tensor) -> Tensor:
         """For each of a layer's weights, its entry of `by_output` [S, outputs] times that of `by_input`."""
