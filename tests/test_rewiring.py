@@ -18,7 +18,7 @@ from regrow.errors import InputError
 from regrow.generators import CorrelationGrowth, GradientGrowth, RandomGrowth
 from regrow.jobs import load_network
 from regrow.ops import selection
-from regrow.streams.sparse import SparseLearner, random_positions
+from regrow.streams.sparse import SparseLearner, random_counts, random_positions
 from regrow.tasks import MultiMnist
 from regrow.views import Term
 
@@ -29,7 +29,7 @@ OURS = f"{MULTI} growth.steps=70"
 
 def learner_and_window(sizes=(20, 7, 5, 6), targets=2, activation="leaky_relu", biased=True, l2=0.1):
     torch.manual_seed(0)
-    positions = random_positions([0, 1], sizes, sizes[0] * sizes[1] // 2)
+    positions = random_positions([0, 1], sizes, random_counts(sizes, sizes[0] * sizes[1] // 2))
     learner = SparseLearner([0, 1], sizes, positions, [0.7] * 3, activation, biased, 0.05, l2)
     x, y = torch.randn(2, 21, sizes[0]), torch.randint(3, (2, 21, targets)).float()
     reference = rewiring.Network(learner, 1)
@@ -262,6 +262,20 @@ def test_a_killed_job_resumes_with_the_same_bits_and_its_network_loads(regrow, l
     assert torch.equal(loaded[loaded != 0].sort().values, slots[slots != 0].sort().values)
 
 
+def test_a_job_stores_its_wiring_and_shows_it_in_wandb(regrow):
+    job = regrow.result(f"{OURS} task.log_every=100 task.lr=0.002 logger=wandb")
+    table, last = job.table("wiring"), job.metrics.query("step == 600 and seed == 1")
+    assert table.step.unique().tolist() == [100, 400, 600]
+    inputs, outputs = (np.stack(table.query("step == 600 and seed == 1")[side]) for side in ("inputs", "outputs"))
+    first, second = (layer.weight != 0 for layer in load_network(job, seed=1)[::2])
+    assert inputs.sum() + outputs.sum() == 900
+    assert (first.unflatten(1, (2, 784)).sum(2).numpy() <= inputs).all()
+    assert (second.T.unflatten(1, (2, 10)).sum(2).numpy() <= outputs).all()
+    assert last.purity.item() == pytest.approx((inputs * outputs).sum() / (inputs.sum(1) @ outputs.sum(1)))
+    [sent] = job.folder.glob("wandb/offline-*/files/media/images/wiring*.png")
+    assert sent.read_bytes() == (job.folder / "wiring.png").read_bytes()
+
+
 def test_a_sweep_compares_growth_rules_with_none(regrow):
     printed = regrow(f"-m {MULTI} pruner=magnitude growth=none,random")
     assert "pruner=magnitude growth=random " in printed
@@ -273,8 +287,10 @@ def test_a_sweep_compares_growth_rules_with_none(regrow):
     ("line", "message"),
     [
         (f"{OURS} task.connections=9529", "hold from 2 to 9,528 connections"),
+        (f"{OURS} +task.output_connections=121", "Layer 2 holds from 1 to 120"),
         (f"{OURS} task.wiring=ideal", "a unit has 794 connections"),
         ("task=multi_mnist task.tasks=2 task.wiring=dense", "none can be swapped"),
+        (f"{OURS} pruner.step_size=0", "needs the step_size"),
         (MULTI, "Lower its `steps`"),
         (f"{OURS} schedule.scope=row", "no rows to rank apart"),
         ("task=synthetic growth=random", "cannot use growth=random"),

@@ -10,7 +10,7 @@ supported_methods: [prune]
 runs: 3
 steps: 200_000
 
-task:
+task:  # Its lr is in tuned/multi_mnist, for each growth rule.
   _target_: regrow.tasks.MultiMnist
   data_dir: ${data_dir}
   dataset: MNIST  # Or FashionMNIST.
@@ -18,7 +18,6 @@ task:
   wiring: random  # Or ideal, dense. With growth=none it stays as it starts.
   connections: null  # 12,704 for each task, as in the ideal wiring with 16 units a task.
   hidden: null  # 16 for each task, or what the budget allows in the ideal or the dense wiring.
-  lr: ${oc.select:tuned_lr,0.00390625}  # The published one, unless the growth rule has its own.
   relabel_every: 125
   block: 1000
   log_every: 5000

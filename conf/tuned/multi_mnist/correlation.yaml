@@ -1,3 +1,3 @@
-# @package _global_
-# It drops the rare pixels, whose huge standardised values limit the other wirings' step size.
-tuned_lr: 0.0055
+# @package task
+# As search_multi_mnist selected. It drops the rare pixels, whose huge values limit the step size of other wirings.
+lr: 0.0055

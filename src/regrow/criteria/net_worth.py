@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from regrow.criteria.base import Criterion
-from regrow.errors import fraction, positive
+from regrow.errors import InputError, fraction, positive
 from regrow.ops import traces
 from regrow.views import Needs, View
 
@@ -26,7 +26,8 @@ class NetWorth(Criterion):
 
     Example:
         >>> growth = CorrelationGrowth(0.1, steps=5)
-        >>> pruner = WeightPruner(NetWorth(step_size=0.001), 5, amount=80, sparsity=0.5, scope="adaptive", growth=growth)
+        >>> criterion = NetWorth(step_size=0.001)
+        >>> pruner = WeightPruner(criterion, 5, amount=80, sparsity=0.5, scope="adaptive", growth=growth)
         >>> train(model, pruner)["regrow/sparsity"]
         0.5
     """
@@ -60,4 +61,6 @@ class NetWorth(Criterion):
         return trace[_UTILITY]
 
     def upkeep(self, trace: Tensor, view: View) -> Tensor:
+        if not self.step_size:
+            raise InputError("Under an adaptive scope, NetWorth needs the step_size of SGD. Set it.")
         return self.margin * self.step_size * trace[_CURVATURE]

@@ -12,11 +12,12 @@ import jinja2
 from PIL import Image
 
 from regrow import files
-from regrow.figures import brantley2016, plasticity, refit, shah2023, signed, style
+from regrow.figures import brantley2016, plasticity, refit, rewiring, shah2023, signed, style
 from regrow.figures.curves import annotated
 from regrow.results import Sweep
 
 FIGURES = shah2023.FIGURES | brantley2016.FIGURES | signed.FIGURES | refit.FIGURES | plasticity.FIGURES
+FIGURES |= rewiring.FIGURES
 
 
 def section(name: str, sweep: Sweep, folder: Path, command: str, reduced: bool) -> None:

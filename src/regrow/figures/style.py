@@ -33,6 +33,14 @@ METHOD_COLOURS = {
     "adaptable": ORANGE,
     "bcap": RED,
     "least_squares": BLUE,
+    "ours": INDIGO,
+    "net_worth": INDIGO,
+    "set": ORANGE,
+    "continual_set": GREEN,
+    "rigl": BLUE,
+    "deep_r": RED,
+    "fixed": GREY,
+    "dense": BLACK,
 }
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 4)))
 

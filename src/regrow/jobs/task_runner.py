@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, WandbLogger
 
 from regrow.callbacks import BCAP
 from regrow.errors import InputError
@@ -70,6 +70,8 @@ class TaskRunner(Runner):
             values, first = np.concatenate([each.values() for each in histories], axis=2)[..., wanted], histories[0]
             rows = {name: pd.DataFrame([row for own in tables for row in own[name]]) for name in tables[0]}
             store(Rows(_frame(first, self.seeds, values), rows, torch.stack(seconds).sum(dim=0)))
+            if "wiring" in rows:
+                _show_wiring(rows["wiring"][rows["wiring"].seed.isin(self.seeds)], run.folder, loggers)
             if parts[0].seeds != self.seeds:
                 Tracker(loggers).send(loggers, first.metrics, first.steps, values, first.steps[-1])
 
@@ -92,6 +94,15 @@ class TaskRunner(Runner):
     def _trainer(self, task: Task, callbacks: list[Callback], label: str) -> Trainer:
         settings = task.trainer_settings() | trainer_arguments(self.config)
         return make_trainer(callbacks, Progress(label), JobTrainer, **settings)
+
+
+def _show_wiring(table: pd.DataFrame, folder: Path, loggers: Sequence[Logger]) -> None:
+    from regrow.figures import rewiring, style  # Matplotlib is slow to load.
+
+    path = style.save(rewiring.wiring(table), folder / "wiring", ("png",))
+    for logger in loggers:
+        if isinstance(logger, WandbLogger):
+            logger.log_image("wiring", [str(path)])
 
 
 def _frame(history: History, seeds: Sequence[int], values: np.ndarray) -> pd.DataFrame:

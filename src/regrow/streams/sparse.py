@@ -15,8 +15,8 @@ from regrow.streams.network import Stream, StreamWeights
 from regrow.views import View
 
 
-def random_positions(seeds: Sequence[int], sizes: Sequence[int], connections: int) -> list[Tensor]:
-    """For each layer, [S, count] places in its matrix. Counts follow inputs + outputs (Mocanu et al., 2018)."""
+def random_counts(sizes: Sequence[int], connections: int) -> list[int]:
+    """Each layer's share of the budget, which follows its inputs + outputs (Mocanu et al., 2018)."""
     areas, fewest = [math.prod(ends) for ends in pairwise(sizes)], len(sizes) - 1
     if not fewest <= connections <= sum(areas):
         raise InputError(
@@ -24,8 +24,18 @@ def random_positions(seeds: Sequence[int], sizes: Sequence[int], connections: in
             "Change task.connections or task.hidden."
         )
     counts = selection.apportion(connections - fewest, [sum(ends) for ends in pairwise(sizes)], [a - 1 for a in areas])
-    draws = (random.uniform(random.keys(seeds, f"wiring {layer}"), 0, area) for layer, area in enumerate(areas))
-    return [selection.lowest(own, count + 1).sort().values for own, count in zip(draws, counts, strict=True)]
+    return [count + 1 for count in counts]
+
+
+def random_positions(seeds: Sequence[int], sizes: Sequence[int], counts: Sequence[int]) -> list[Tensor]:
+    """For each layer, [S, count] places in its matrix."""
+    positions = []
+    for layer, (area, count) in enumerate(zip(map(math.prod, pairwise(sizes)), counts, strict=True)):
+        if not 1 <= count <= area:
+            raise InputError(f"Layer {layer + 1} holds from 1 to {area:,} connections, not {count:,}.")
+        draws = random.uniform(random.keys(seeds, f"wiring {layer}"), 0, area)
+        positions.append(selection.lowest(draws, count).sort().values)
+    return positions
 
 
 class SparseLearner(nn.Module):

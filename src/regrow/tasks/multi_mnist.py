@@ -13,7 +13,7 @@ from regrow.data.mnist import load_digits
 from regrow.data.multitask import CLASSES, JoinedImages
 from regrow.errors import InputError, one_of, positive, whole
 from regrow.ops.kernels.sparse import LEAK
-from regrow.streams.sparse import SparseLearner, SparseView, SparseWeights, random_positions
+from regrow.streams.sparse import SparseLearner, SparseView, SparseWeights, random_counts, random_positions
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
 from regrow.tasks.plain import sequential
@@ -27,7 +27,8 @@ class MultiMnist(StreamTask):
     One hidden layer of leaky ReLUs without biases learns all their labels, by SGD at batch size 1 on the sum of the
     cross-entropies, while the labels keep changing. It has a fixed budget of connections, which a `WeightPruner` can
     move. `accuracy_pct` is taken before each update. `purity` is the share of the paths from an input to an output that
-    stay within one task, and `output_connections` counts those of the second layer.
+    stay within one task, and `output_connections` counts those of the second layer. The table "wiring" has each
+    unit's connections with each task, at some steps.
 
     Args:
         seeds: One independent run for each, all computed at once.
@@ -44,6 +45,7 @@ class MultiMnist(StreamTask):
         data_dir: Where that is, or is downloaded to. By default $REGROW_DATA_DIR, or else the user's cache.
         log_every: Steps between rows of metrics.
         window: The most steps that are computed at once.
+        output_connections: Of a random wiring's second layer, in place of its Erdos-Renyi share.
 
     Example:
         >>> task = MultiMnist([0], steps=1000, tasks=2, connections=2000, log_every=500)
@@ -70,6 +72,7 @@ class MultiMnist(StreamTask):
         data_dir: str | None = None,
         log_every: int = 5000,
         window: int = 500,
+        output_connections: int | None = None,
     ) -> None:
         super().__init__(seeds, steps, window, whole("log_every", log_every))
         self.tail, self.tasks = log_every, whole("tasks", tasks)
@@ -80,7 +83,11 @@ class MultiMnist(StreamTask):
         floats = 6 * area + 60 * min(area, connections) + self.window * (3 * sizes[0] + 6 * hidden)
         require_memory(4 * len(self.seeds) * floats, "Lower runs, task.hidden or task.window.")
         if wiring == "random":
-            positions = random_positions(self.seeds, sizes, connections)
+            second = None if output_connections is None else whole("output_connections", output_connections)
+            counts = random_counts(sizes, connections) if second is None else [connections - second, second]
+            positions = random_positions(self.seeds, sizes, counts)
+        elif output_connections is not None:
+            raise InputError(f"The {wiring} wiring has its own output connections. Leave out task.output_connections.")
         else:
             blocks = self.tasks if wiring == "ideal" else 1
             positions = [_blocks(*ends, blocks).expand(len(self.seeds), -1) for ends in pairwise(sizes)]
@@ -123,7 +130,17 @@ class MultiMnist(StreamTask):
         paths = (incoming.sum(dim=2) * outgoing.sum(dim=2)).sum(dim=1)
         purity = (incoming * outgoing).sum(dim=(1, 2)).double() / paths.clamp(min=1)
         counts = outgoing.sum(dim=(1, 2))
+        self._note_wiring(incoming, outgoing)
         return {"error_pct": error, "accuracy_pct": 100 - error, "purity": purity, "output_connections": counts}
+
+    def _note_wiring(self, incoming: Tensor, outgoing: Tensor) -> None:
+        """The table keeps the rows of metrics 1, 4, 16 and so on, and the latest."""
+        kept = {self.history.steps[4**power - 1] for power in range(32) if 4**power <= len(self.history)}
+        self.tables["wiring"] = [row for row in self.tables.get("wiring", ()) if row["step"] in kept] + [
+            {"seed": seed, "step": self.position, "unit": unit, "inputs": inputs, "outputs": outputs}
+            for seed, *own in zip(self.seeds, incoming.tolist(), outgoing.tolist(), strict=True)
+            for unit, (inputs, outputs) in enumerate(zip(*own, strict=True))
+        ]
 
     def connections_by_task(self) -> tuple[Tensor, Tensor]:
         """[S, hidden, tasks] on the CPU: each unit's connections from each task's pixels, and to its outputs."""

@@ -17,7 +17,7 @@ from regrow.errors import InputError, flag, one_of, positive, whole, widths
 from regrow.ops import random
 from regrow.ops.online import ACTIVATIONS, Perceptron
 from regrow.streams.online import GAINS, OnlineUnits, OnlineView, kaiming
-from regrow.streams.sparse import SparseLearner, SparseView, SparseWeights, random_positions
+from regrow.streams.sparse import SparseLearner, SparseView, SparseWeights, random_counts, random_positions
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
 from regrow.tasks.plain import sequential
@@ -73,7 +73,7 @@ class _Online(StreamTask):
         ]
 
     def _sparse_learner(self, sizes: tuple[int, ...], connections: int, activation: str) -> SparseLearner:
-        positions = random_positions(self.seeds, sizes, whole("connections", connections))
+        positions = random_positions(self.seeds, sizes, random_counts(sizes, whole("connections", connections)))
         gains = [GAINS[activation]] * (len(sizes) - 2) + [1.0]
         fan_ins = (max(1.0, own.shape[1] / outputs) for own, outputs in zip(positions, sizes[1:], strict=True))
         limits = [gain * math.sqrt(3 / fan_in) for gain, fan_in in zip(gains, fan_ins, strict=True)]

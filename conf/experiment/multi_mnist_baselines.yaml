@@ -1,0 +1,20 @@
+# @package _global_
+# Meyer, Freeman and Sutton 2026 give their values at this step. The last two rows have their settings.
+defaults:
+  - override /task: multi_mnist
+
+seed: 100
+runs: 3
+steps: 800_000
+
+hydra:
+  sweeper:
+    arms:
+      ours: @search_multi_mnist.ours
+      ideal: task.wiring=ideal growth=none @search_multi_mnist.ideal
+      continual_set: pruner=activation pruner.decay=0.9999 growth=random growth.share=0.01 growth.newborn=median growth.values=lecun schedule.scope=layer schedule.every=500 @search_multi_mnist.continual_set
+      rigl: pruner=magnitude growth=gradient growth.steps=256 growth.share=0.04 schedule.scope=layer @search_multi_mnist.rigl
+      set: pruner=magnitude growth=random growth.share=0.005 schedule.scope=layer @search_multi_mnist.set
+      deep_r: growth=none +baseline=deep_r task.hidden=768 @search_multi_mnist.deep_r
+      fixed: growth=none task.hidden=768 task.lr=0.0078125
+      dense: growth=none task.wiring=dense task.lr=0.0009765625

@@ -1,0 +1,13 @@
+# @package _global_
+# Our method, for the picture of its wiring.
+defaults:
+  - override /task: multi_mnist
+
+seed: 100
+runs: 3
+steps: 800_000
+
+hydra:
+  sweeper:
+    arms:
+      ours: @search_multi_mnist.ours

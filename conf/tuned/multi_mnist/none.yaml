@@ -1,0 +1,2 @@
+# @package task
+lr: 0.00390625  # As published.
