@@ -40,3 +40,4 @@ multi_mnist_baselines: {core_minutes: 55, quick: runs=2 steps=4000 task.log_ever
 multi_mnist_criteria: {core_minutes: 20, quick: runs=2 steps=2000 task.log_every=500}
 multi_mnist_other: {core_minutes: 8, quick: runs=2 steps=4000 task.log_every=500, optional: true}
 permuted_mnist_sparse: {core_minutes: 4, quick: runs=2 task.tasks=1}
+search_multi_mnist_rates: {core_minutes: 20, quick: steps=4000 task.tasks=2 task.log_every=1000}

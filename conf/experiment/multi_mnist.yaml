@@ -10,5 +10,5 @@ steps: 2_000_000
 hydra:
   sweeper:
     arms:
-      ours: @search_multi_mnist.ours
+      ours: growth=correlation @search_multi_mnist.ours
       ideal: task.wiring=ideal growth=none @search_multi_mnist.ideal

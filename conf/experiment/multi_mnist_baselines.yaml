@@ -10,7 +10,7 @@ steps: 800_000
 hydra:
   sweeper:
     arms:
-      ours: @search_multi_mnist.ours
+      ours: growth=correlation @search_multi_mnist.ours
       ideal: task.wiring=ideal growth=none @search_multi_mnist.ideal
       continual_set: pruner=activation pruner.decay=0.9999 growth=random growth.share=0.01 growth.newborn=median growth.values=lecun schedule.scope=layer schedule.every=500 @search_multi_mnist.continual_set
       rigl: pruner=magnitude growth=gradient growth.steps=256 growth.share=0.04 schedule.scope=layer @search_multi_mnist.rigl

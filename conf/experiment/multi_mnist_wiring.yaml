@@ -10,4 +10,4 @@ steps: 800_000
 hydra:
   sweeper:
     arms:
-      ours: @search_multi_mnist.ours
+      ours: growth=correlation @search_multi_mnist.ours

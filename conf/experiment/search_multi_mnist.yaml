@@ -16,4 +16,4 @@ hydra:
       set: pruner=magnitude growth=random schedule.scope=layer growth.share=0.005 task.lr=0.0028,0.0039,0.0055,0.0078
       continual_set: pruner=activation pruner.decay=0.9999 growth=random growth.newborn=median growth.values=lecun schedule.scope=layer schedule.every=500 growth.share=0.01 task.lr=0.0028,0.0039,0.0055,0.0078
       rigl: pruner=magnitude growth=gradient growth.steps=256 schedule.scope=layer growth.share=0.04 task.lr=0.0028,0.0039,0.0055,0.0078
-      deep_r: growth=none +baseline=deep_r task.hidden=768 task.lr=0.0039,0.0055,0.0078,0.011
+      deep_r: growth=none +baseline=deep_r callbacks.deep_r.every=125 task.hidden=768 task.lr=0.0039,0.0055,0.0078,0.011
