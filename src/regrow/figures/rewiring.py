@@ -85,7 +85,7 @@ FIGURES = {
         _CURVES,
         [
             _reproduces("ideal", "The ideal wiring", 86.3),
-            _reproduces("set", "SET", 63.3),
+            _reproduces("published_set", "SET", 63.3),
             _reproduces("deep_r", "DEEP-R", 61.2),
             _reproduces("fixed", "A fixed random wiring", 47.6),
             _reproduces("dense", "The dense network", 19.2),
