@@ -18,6 +18,7 @@ task:  # Its lr is in tuned/multi_mnist, for each growth rule.
   wiring: random  # Or ideal, dense. With growth=none it stays as it starts.
   connections: null  # 12,704 for each task, as in the ideal wiring with 16 units a task.
   hidden: null  # 16 for each task, or what the budget allows in the ideal or the dense wiring.
+  output_connections: null  # Of a random wiring at the start. By default their Erdos-Renyi share.
   relabel_every: 125
   block: 1000
   log_every: 5000
