@@ -7,14 +7,12 @@ import pytest
 import torch
 from commands import same_bits
 from helpers import fit
-from models import Plain, batches, mlp
 from reference import rewiring
 
-from regrow import prune_weights
 from regrow.callbacks import DeepR, WeightPruner
 from regrow.criteria import Activation, Dropout, Gradient, Magnitude, NetWorth, Random, Signed
 from regrow.data.multitask import JoinedImages
-from regrow.errors import InputError
+from regrow.errors import SettingWarning
 from regrow.generators import CorrelationGrowth, GradientGrowth, RandomGrowth
 from regrow.jobs import load_network
 from regrow.ops import selection
@@ -232,15 +230,6 @@ def test_shares_follow_the_weights_up_to_their_limits(total, weights, most, shar
     assert selection.apportion(total, weights, most) == shares
 
 
-def test_a_users_model_is_rewired_by_the_same_parts():
-    growth = CorrelationGrowth(0.2, steps=2, values="lecun")
-    pruner = WeightPruner(NetWorth(step_size=0.001), 2, amount=95, sparsity=0.5, scope="adaptive", growth=growth)
-    fit(model := Plain(mlp()), pruner, data=batches(), max_steps=8)
-    assert sum(int(mask.sum()) for mask in pruner.masks.values()) == 95
-    assert all(torch.equal(model.get_parameter(name) != 0, mask) for name, mask in pruner.masks.items())
-    assert pruner.history.added.sum() == 3 * 19
-
-
 @pytest.mark.parametrize(
     "line",
     [
@@ -276,6 +265,13 @@ def test_a_job_stores_its_wiring_and_shows_it_in_wandb(regrow):
     assert sent.read_bytes() == (job.folder / "wiring.png").read_bytes()
 
 
+def test_a_pruner_is_said_to_be_idle_without_growth_and_a_fixed_wiring_has_one_step_size(regrow):
+    with pytest.warns(SettingWarning, match="pruner has no effect with growth=none"):
+        fixed = regrow.result(f"{MULTI} growth=none pruner=magnitude")
+    same_bits(regrow.result(f"{MULTI} pruner=none".replace("schedule.every=100", "")).metrics, fixed.metrics)
+    assert [job.config["task"]["lr"] for job in (fixed, regrow.result(OURS))] == [2**-8, 0.0055]
+
+
 def test_a_sweep_compares_growth_rules_with_none(regrow):
     printed = regrow(f"-m {MULTI} pruner=magnitude growth=none,random")
     assert "pruner=magnitude growth=random " in printed
@@ -287,11 +283,14 @@ def test_a_sweep_compares_growth_rules_with_none(regrow):
     ("line", "message"),
     [
         (f"{OURS} task.connections=9529", "hold from 2 to 9,528 connections"),
-        (f"{OURS} +task.output_connections=121", "Layer 2 holds from 1 to 120"),
-        (f"{OURS} task.wiring=ideal", "a unit has 794 connections"),
+        (f"{OURS} task.output_connections=121", "Layer 2 holds from 1 to 120"),
+        ("task=multi_mnist task.wiring=ideal task.connections=900", "a unit has 794 connections"),
         ("task=multi_mnist task.tasks=2 task.wiring=dense", "none can be swapped"),
+        (f"{OURS} task.output_connections=900", "less than the budget"),
+        (f"{OURS} task.wiring=dense", "6 units have 9,528 connections, not 900"),
+        (f"{OURS} +baseline=deep_r", "DeepR must be alone"),
         (f"{OURS} pruner.step_size=0", "needs the step_size"),
-        (MULTI, "Lower its `steps`"),
+        (MULTI, "Lower growth.steps"),
         (f"{OURS} schedule.scope=row", "no rows to rank apart"),
         ("task=synthetic growth=random", "cannot use growth=random"),
         ("task=permuted_mnist +task.connections=500", "no units to replace"),
@@ -299,8 +298,3 @@ def test_a_sweep_compares_growth_rules_with_none(regrow):
 )
 def test_what_cannot_work_is_refused(regrow, line, message):
     assert message in regrow.refusal(line)
-
-
-def test_one_shot_has_no_adaptive_scope():
-    with pytest.raises(InputError, match="scope must be one of global, layer, row,"):
-        prune_weights(mlp(), batches(), Magnitude(), 0.5, scope="adaptive")

@@ -9,6 +9,7 @@ steps: 200_000
 schedule:
   scope: layer
 task:
+  lr: 0.0055
   output_connections: 2560
 
 hydra:

@@ -3,14 +3,14 @@ defaults:
   - override /method: prune
   - override /pruner: net_worth
   - override /growth: correlation
-  - override /tuned: multi_mnist/${growth}
+  - override /tuned: multi_mnist/${pruner}_${growth}
   - override /schedule: swaps
 
 supported_methods: [prune]
 runs: 3
 steps: 200_000
 
-task:  # Its lr is in tuned/multi_mnist, for each growth rule.
+task:
   _target_: regrow.tasks.MultiMnist
   data_dir: ${data_dir}
   dataset: MNIST  # Or FashionMNIST.
@@ -19,6 +19,7 @@ task:  # Its lr is in tuned/multi_mnist, for each growth rule.
   connections: null  # 12,704 for each task, as in the ideal wiring with 16 units a task.
   hidden: null  # 16 for each task, or what the budget allows in the ideal or the dense wiring.
   output_connections: null  # Of a random wiring at the start. By default their Erdos-Renyi share.
+  lr: 0.00390625  # As published. The default method has its own, in tuned/multi_mnist.
   relabel_every: 125
   block: 1000
   log_every: 5000

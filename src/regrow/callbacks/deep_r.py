@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from regrow.callbacks.trainer import MethodCallback
+from regrow.engine import Method
 from regrow.engine.schedules import Periodic
 from regrow.errors import InputError, positive
 from regrow.ops import random, selection
@@ -45,6 +46,10 @@ class DeepR(MethodCallback[SparseWeights]):
             raise InputError("DeepR works on the sparse tasks alone. Use a WeightPruner with growth.")
         self._first_signs = part.learner.weights.sign()
         return part
+
+    def check(self, network: Network, methods: Sequence[Method]) -> None:
+        if any(method is not self and isinstance(method.part, SparseWeights) for method in methods):
+            raise InputError("DeepR must be alone in moving the weights, whose signs it keeps. Add growth=none.")
 
     def next_event(self, step: int) -> int:
         return self.schedule.next_event(step)

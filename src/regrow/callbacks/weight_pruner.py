@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -48,8 +49,8 @@ class WeightPruner(MethodCallback[Weights]):
             published. By default it is anchored, except on the sparse tasks and at the thesis's small amounts.
         pattern: Such as "2:4". In the end at most N remain of a unit's weights from each M consecutive inputs, or
             input channels. The sparsity is then 1 - N / M.
-        guard: Whether a global ranking of a torch model leaves each layer a fifth of the overall density, and each
-            unit its best incoming weight. The total is exact either way. The streaming tasks are never guarded.
+        guard: Whether a global or adaptive ranking leaves each layer a fifth of the overall density, and each unit
+            its best incoming weight. The total is exact either way. The streaming tasks are never guarded.
 
     Example:
         >>> pruner = WeightPruner(Gradient(decay=0.9), every=5, sparsity=0.8, end=20)
@@ -90,7 +91,7 @@ class WeightPruner(MethodCallback[Weights]):
         if not growth and (scope == "adaptive" or amount == 0):
             raise InputError(f"{'amount=0' if amount == 0 else 'An adaptive scope'} is for swaps. Give a `growth` too.")
         if growth and growth.steps > self.schedule.every:
-            raise InputError(f"Growth sums {growth.steps} steps, but events are {every} apart. Lower its `steps`.")
+            raise InputError(f"Growth sums {growth.steps} steps, but events are {every} apart. Lower growth.steps.")
         self.keep_zeros = flag("keep_zeros", keep_zeros)
         self.anchor = None if anchor is None else flag("anchor", anchor)
         self._form = self.criterion
@@ -108,10 +109,6 @@ class WeightPruner(MethodCallback[Weights]):
         self.ranking.check(self.part)
         if self.growth and not self.part.learns:
             raise InputError("This task's weights are fixed, so none could grow back. Use no growth, or another task.")
-        if not (self.schedule.amount or any(self.part.pruned())):
-            raise InputError(
-                "No weight is absent, so none can be swapped. Use no growth, or start from a sparse network."
-            )
         if network.steps and self.schedule.target is None:
             prunes = self.schedule.amount * self.schedule.count(network.steps)
             weights = sum(self.part.sizes) - (self._absent_at_start() if self.part.is_sparse else 0)
@@ -130,6 +127,10 @@ class WeightPruner(MethodCallback[Weights]):
         return self.schedule.next_event(step)
 
     def initial(self, view: View) -> Mapping[str, Fields]:
+        if not (self.schedule.amount or any(self.part.pruned())):  # In `check`, a model's zeros are not yet read.
+            raise InputError(
+                "No weight is absent, so none can be swapped. Start from a sparse network, prune too, or use no growth."
+            )
         self._form = self._choose_form()
         growth = self.growth.initial(view) if self.growth else {}
         if (trace := self._form.initial(view)) is None:
@@ -159,9 +160,9 @@ class WeightPruner(MethodCallback[Weights]):
         own = self.counts.setdefault("removed", self._own(gone))
         removed = self.schedule.removed(view.stop, self._most(total, gone), gone, own) if self.schedule.amount else 0
         going = max(0, removed - gone)
-        going += swap_count(self.growth.share, gone, total - gone - going) if self.growth else 0
-        scores = self._scores(view, changeable, going)
-        swaps = self._swaps(self.growth, view, changeable, scores) if self.growth else None
+        quota = partial(swap_count, self.growth.share if self.growth else 0, self.schedule.count(view.stop))
+        scores = self._scores(view, changeable, going + quota(gone, total - gone - going))
+        swaps = Swaps(quota, *self._swaps(self.growth, view, changeable, scores)) if self.growth else None
         if chosen := self.ranking.choose(self.part, scores, tally, removed, swaps):
             self._rewire(*chosen, view)
 
@@ -205,7 +206,8 @@ class WeightPruner(MethodCallback[Weights]):
     def _absent_at_start(self) -> int:
         return sum(self.part.pruned()) - self.counts.get("removed", 0)
 
-    def _swaps(self, growth: Growth, view: View, changeable: Tensor | bool, utilities: Tensor) -> Swaps:
+    def _swaps(self, growth: Growth, view: View, changeable: Tensor | bool, utilities: Tensor) -> tuple[Tensor, Tensor]:
+        """The growth's ranks, and the balances."""
         scores, state = growth.at_event(self.state["growth"], view), self.state["criterion"]
         for name in [name for name in self.state["growth"] if self.reductions.get(("growth", name)) != "none"]:
             del self.state["growth"][name]
@@ -215,7 +217,7 @@ class WeightPruner(MethodCallback[Weights]):
         ranks = view.among_absent(-scores)
         ranks = ranks.masked_fill_(~changeable, torch.inf) if isinstance(changeable, Tensor) else ranks
         upkeep = self._form.upkeep(state.get("trace"), view) if self.ranking.scope == "adaptive" else None  # type: ignore[arg-type]
-        return Swaps(growth.share, ranks, utilities if upkeep is None else utilities - upkeep.nan_to_num())
+        return ranks, utilities if upkeep is None else utilities - upkeep.nan_to_num()
 
     def _changeable(self, view: View) -> Tensor | bool:
         """[W], unless all weights are."""
@@ -243,15 +245,12 @@ class WeightPruner(MethodCallback[Weights]):
 
     def _rewire(self, going: Tensor, coming: Tensor | None, view: View) -> None:
         self.part.remove(going)
-        removed, added = self._counts(going, self.part.slots), [0] * len(self.part.names)
+        removed, added = self._counts(_layers(going, self.part.slots)), [0] * len(self.part.names)
         if self.growth and coming is not None:
             layers, state = _layers(coming, self.part.sizes), self.state["criterion"]
             median = "born" in state and self.growth.newborn == "median"
             starts = _medians(state["trace"], view, layers) if median else 0
-            places, added = (
-                self.part.restore(coming, self.growth.draw(view, layers)),
-                self._counts(coming, self.part.sizes),
-            )
+            places, added = self.part.restore(coming, self.growth.draw(view, layers)), self._counts(layers)
             if "born" in state:
                 seeds = torch.arange(len(places), device=places.device)[:, None]
                 state["trace"][..., seeds, places], state["born"][seeds, places] = starts, 0 if median else view.stop
@@ -259,15 +258,13 @@ class WeightPruner(MethodCallback[Weights]):
         for name, went, came in zip(self.part.names, removed, added, strict=True):
             self.events.add_weights(view.stop, name, went, came)
 
-    @staticmethod
-    def _counts(positions: Tensor, sizes: Sequence[int]) -> list[int]:
+    def _counts(self, layers: Tensor) -> list[int]:
         """For each layer, in the first seed's network."""
-        layers = np.cumsum(sizes).searchsorted(positions[0].cpu().numpy(), side="right")
-        return np.bincount(layers, minlength=len(sizes)).tolist()
+        return np.bincount(layers[0].cpu().numpy(), minlength=len(self.part.names)).tolist()
 
 
 def _layers(positions: Tensor, sizes: Sequence[int]) -> Tensor:
-    return (positions[..., None] >= positions.new_tensor(sizes).cumsum(dim=0)).sum(dim=2)
+    return torch.bucketize(positions.contiguous(), positions.new_tensor(sizes).cumsum(dim=0), right=True)
 
 
 def _medians(trace: Tensor, view: View, layers: Tensor) -> Tensor:

@@ -42,13 +42,14 @@ class NetWorth(Criterion):
         return torch.zeros((4, *view.mask.shape), device=view.device)
 
     def observe(self, trace: Tensor, view: View) -> None:
-        for layer, (slopes, inputs) in enumerate(zip(*map(view.split, trace[:_UTILITY]), strict=True)):
-            by_output, by_input = (
-                traces.sum_of_rows(rows, squared=True) * (view.steps / max(1, rows.shape[1]))
-                for rows in (view.output_gradients(layer), view.inputs(layer))
-            )
-            slopes += view.outer(layer, by_output, torch.ones_like(by_input))
-            inputs += view.outer(layer, torch.ones_like(by_output), by_input)
+        for layer, matrices in enumerate(zip(*map(view.split, trace[:_UTILITY]), strict=True)):
+            slopes, inputs = (matrix.unflatten(1, (view.row_groups(layer), -1)) for matrix in matrices)
+            for groups, *sides in view.blocks(layer, gradients=True):
+                by_output, by_input = (
+                    traces.sum_of_rows(rows, squared=True) * (view.steps / max(1, rows.shape[2])) for rows in sides
+                )
+                slopes[:, groups].add_(view.outer(layer, by_output, torch.ones_like(by_input)))
+                inputs[:, groups].add_(view.outer(layer, torch.ones_like(by_output), by_input))
 
     def at_event(self, trace: Tensor, view: View, count: int) -> Tensor:
         curvature = trace[_SLOPES] * trace[_INPUTS]

@@ -14,13 +14,18 @@ Multipliers = Callable[[int], Tensor | float]
 """For a count of examples: one number, or one for each."""
 
 
+def by_span(calls: Sequence[Call]) -> dict[tuple[int, int] | None, list[Call]]:
+    spans: dict[tuple[int, int] | None, list[Call]] = {}
+    for call in calls:
+        spans.setdefault(call.rows, []).append(call)
+    return spans
+
+
 def by_rows(update: Update, weight: Weight, calls: Sequence[Call]) -> Iterator[tuple[Update, list[Call]]]:
     """The update for each span of outputs that calls compute. A computed weight takes the place of the parameter."""
     if calls[-1].applied is not None:
         update = update._replace(weights=weight.matrix(calls[-1].applied).float())
-    spans: dict[tuple[int, int] | None, list[Call]] = {}
-    for call in calls:
-        spans.setdefault(call.rows, []).append(call)
+    spans = by_span(calls)
     if None not in spans or len(spans) > 1:
         update = update._replace(trace=update.trace.mul_(update.kept), kept=1.0)
     for span, own in spans.items():

@@ -1,12 +1,12 @@
 """The view of one mini-batch of anyone's model. It is one step, in which all examples weigh the same."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from regrow.driver import sums
 from regrow.driver.passes import Call, Pass
@@ -20,6 +20,7 @@ from regrow.ops.batch import Update
 from regrow.views import Needs, Term, View
 from regrow.views.terms import Quantity
 from regrow.views.units import Signals
+from regrow.views.view import Block
 
 if TYPE_CHECKING:
     from regrow.driver.parts import ModelPart
@@ -67,6 +68,37 @@ class ModelView(View):
     def output_gradients(self, layer: int) -> Tensor:
         calls, scale = self.calls(weight := self.part.weights[layer], Needs.GRADIENTS), self._pass(weight).scale
         return self._rows(calls, [call.output_patches() * (scale * call.examples) for call in calls], layer, 0)
+
+    def row_groups(self, layer: int) -> int:
+        """Attention keeps the matrices of its queries, keys and values in one."""
+        weight = self.part.weights[layer]
+        if any(isinstance(owner, nn.Embedding) for owner in weight.owners):
+            raise _looked_up(weight)
+        return 3 if weight.name.endswith("in_proj_weight") else weight.wiring.groups
+
+    def blocks(self, layer: int, gradients: bool) -> Iterator[Block]:
+        weight = self.part.weights[layer]
+        rows = weight.shape[0] // self.row_groups(layer)
+        for span, calls in sums.by_span(
+            self.calls(weight, _INPUTS_AND_GRADIENTS if gradients else Needs.INPUTS)
+        ).items():
+            if any(call.wiring.embedding for call in calls):
+                raise _looked_up(weight)
+            first, last = span or (0, weight.shape[0])
+            if first % rows or last % rows:
+                raise InputError(
+                    f"{weight.name} is applied in slices, which NetWorth and CorrelationGrowth cannot follow. "
+                    "Put it in `exclude`, or use another criterion and growth."
+                )
+            groups = slice(first // rows, last // rows)
+            inputs = _by_group([call.input_patches() for call in calls]).expand(groups.stop - groups.start, -1, -1)
+            if gradients:
+                scale = self._pass(weight).scale
+                outputs = _by_group([call.output_patches() * (scale * call.examples) for call in calls])
+                outputs = outputs.unflatten(2, (-1, rows)).transpose(1, 2).flatten(0, 1)
+            else:
+                outputs = inputs @ self._matrix(layer).unflatten(0, (-1, rows))[groups].mT
+            yield Block(groups, outputs[None], inputs[None])
 
     def example_weights(self, decay: float, layer: int = 0) -> Tensor:
         rows = self.inputs(layer).shape[1]
@@ -218,6 +250,18 @@ class _OwnReference(ModelView):
 
     def _per_output(self, weight: Weight, examples: int) -> float:
         return -1.0
+
+
+def _by_group(patches: list[Tensor]) -> Tensor:
+    """[groups, N, width]: each position of each example is a row."""
+    return torch.cat([own.transpose(0, 1).flatten(1, 2).float() for own in patches], dim=1)
+
+
+def _looked_up(weight: Weight) -> InputError:
+    return InputError(
+        f"{weight.name} is an embedding, which has no inputs for NetWorth or CorrelationGrowth to read. "
+        "Put it in `exclude`, or use another criterion and growth."
+    )
 
 
 def unobservable(weight: Weight) -> InputError:

@@ -20,6 +20,15 @@ def guarded_lowest(part: Weights, scores: Tensor, count: int, density: float) ->
     Each layer's best weights, up to `LEAST_DENSITY * density` of it, are spared. So is each unit's best incoming
     weight, through which every output stays connected to the inputs. If nothing else is left, the latter go first.
     """
+    return selection.lowest_by_tier(scores, _tiers(part, scores, density), count)
+
+
+def spared(part: Weights, scores: Tensor, density: float) -> Tensor:
+    """[S, W]: the weights that `guarded_lowest` takes last."""
+    return (_tiers(part, scores, density) > _ORDINARY) & (scores < torch.inf)
+
+
+def _tiers(part: Weights, scores: Tensor, density: float) -> Tensor:
     tiers = torch.full_like(scores, _ORDINARY, dtype=torch.int8)
     layers = zip(scores.split(list(part.sizes), 1), tiers.split(list(part.sizes), 1), strict=True)
     for (own, tier), shape in zip(layers, part.view.shapes, strict=True):
@@ -28,7 +37,7 @@ def guarded_lowest(part: Weights, scores: Tensor, count: int, density: float) ->
         spare = int(eligible[0].count_nonzero()) - math.ceil(LEAST_DENSITY * density * own.shape[1])
         tier.masked_fill_(~selection.lowest_mask(own, max(0, spare)), _BEST_OF_LAYER)
         tier.masked_fill_(~eligible, _INELIGIBLE)
-    return selection.lowest_by_tier(scores, tiers, count)
+    return tiers
 
 
 def _best_of_rows(scores: Tensor) -> Tensor:

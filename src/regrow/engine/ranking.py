@@ -1,6 +1,6 @@
 """Chooses the weights that go, and those that come back, given their scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import compress
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from regrow.criteria import Criterion
 from regrow.engine.adaptive import adaptive_swaps
-from regrow.engine.guard import guarded_lowest
+from regrow.engine.guard import guarded_lowest, spared
 from regrow.engine.patterns import Pattern
 from regrow.errors import InputError, flag, one_of
 from regrow.ops import selection
@@ -18,18 +18,20 @@ from regrow.views.network import Weights
 
 
 class Swaps(NamedTuple):
-    """`share` of the remaining weights go as well, and as many of the lowest `scores` [S, D] come back.
+    """`quota(gone, remaining)` weights go as well, and as many of the lowest `scores` [S, D] come back.
 
     `balances` [S, W] are the remaining weights' utilities less their upkeep.
     """
 
-    share: float
+    quota: Callable[[int, int], int]
     scores: Tensor
     balances: Tensor
 
 
-def swap_count(share: float, gone: int, remaining: int) -> int:
-    return min(gone, selection.share_of(share, remaining))
+def swap_count(share: float, event: int, gone: int, remaining: int) -> int:
+    """A share of less than one weight is saved up over the events."""
+    before, now, each = (selection.share_of(share, events * remaining) for events in (event - 1, event, 1))
+    return min(gone, each or now - before)
 
 
 class Tally(NamedTuple):
@@ -94,10 +96,10 @@ class Ranking:
             layers = zip(part.view.split(scores), part.view.split(part.view.mask), part.kernel_sizes, strict=True)
             scores = torch.cat([self.pattern.among_excess(*layer).flatten(1) for layer in layers], dim=1)
         if swaps and self.scope == "adaptive":
-            return adaptive_swaps(part, scores, swaps.balances, swaps.scores, *self._counts(tally, removed, swaps))
+            return self._adaptive(part, scores, tally, max(0, removed - tally.gone), swaps)
         going, coming = [], []
         for layer, where, entries, size, gone, count in self._spans(part, tally, removed):
-            swapped = swap_count(swaps.share, gone, size - gone - count) if swaps else 0
+            swapped = swaps.quota(gone, size - gone - count) if swaps else 0
             if layer is not None and self.scope == "row":
                 mask, shape = part.view.mask[:, where], part.view.shapes[layer]
                 lost = _level_rows(scores[:, where], ~mask, shape, count + swapped)
@@ -114,12 +116,13 @@ class Ranking:
             going.append(where.start + lost)
         return (torch.cat(going, dim=1), torch.cat(coming, dim=1) if coming else None) if going else None
 
-    @staticmethod
-    def _counts(tally: Tally, removed: int, swaps: Swaps) -> tuple[int, int]:
-        """How many weights go and come, over all the layers."""
-        count = max(0, removed - tally.gone)
-        swapped = swap_count(swaps.share, tally.gone, tally.total - tally.gone - count)
-        return count + swapped, swapped
+    def _adaptive(self, part: Weights, scores: Tensor, tally: Tally, count: int, swaps: Swaps) -> tuple[Tensor, Tensor]:
+        left, balances = tally.total - tally.gone - count, swaps.balances
+        if part.guarded and self.guard and tally.total:
+            last = spared(part, scores, left / tally.total)
+            scores, balances = (each.masked_fill(last, torch.finfo(each.dtype).max) for each in (scores, balances))
+        swapped = swaps.quota(tally.gone, left)
+        return adaptive_swaps(part, scores, balances, swaps.scores, count + swapped, swapped)
 
     def _spans(self, part: Weights, tally: Tally, removed: int) -> Iterator[_Span]:
         if self.scope == "global":

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from regrow.errors import fraction, one_of, whole
+from regrow.errors import InputError, fraction, one_of, whole
 from regrow.ops import mlp, random, traces
 from regrow.views import Field, Needs, View
 from regrow.views.state import Fields, State
 
 _FLOOR = 1e-3
+_FEWEST = 3
+"""Any two examples are perfectly correlated."""
 
 
 class Growth:
@@ -156,34 +158,52 @@ class CorrelationGrowth(Growth):
         return Needs.INPUTS
 
     def initial(self, view: View) -> Fields:
+        self._widths(view)  # A layer that has none is refused now, and not when the first event is near.
         return {"trace": Field(_entries(view), "none")}
 
     def sums(self, view: View) -> State:
         """The outputs and the inputs have [3, S, units]: their sums to the powers 0, 1 and 2."""
-        widths = (sum(side) for side in zip(*view.matrix_shapes, strict=True))
-        outputs, inputs = (torch.zeros((3, len(view.seeds), width), device=view.device) for width in widths)
+        outputs, inputs = (
+            torch.zeros((3, len(view.seeds), sum(own)), device=view.device) for own in self._widths(view)
+        )
         return super().sums(view) | {"outputs": outputs, "inputs": inputs}
 
     def observe(self, state: State, view: View, first: int) -> None:
         for layer, (products, *totals) in enumerate(self._by_layer(state, view)):
-            sides = [rows[:, max(0, first - view.start) :].float() for rows in (view.sums(layer), view.inputs(layer))]
-            traces.add_products(products, *sides)
-            for total, rows in zip(totals, sides, strict=True):
-                total[0] += rows.shape[1]
-                total[1] += traces.sum_of_rows(rows)
-                total[2] += traces.sum_of_rows(rows, squared=True)
+            for groups, *sides in view.blocks(layer, gradients=False):
+                sides = [rows[:, :, max(0, first - view.start) :].float() for rows in sides]
+                traces.add_products(products[:, groups], *sides)
+                for total, rows in zip(totals, sides, strict=True):
+                    total[0, :, groups] += rows.shape[2]
+                    total[1, :, groups] += traces.sum_of_rows(rows)
+                    total[2, :, groups] += traces.sum_of_rows(rows, squared=True)
 
     def at_event(self, state: State, view: View) -> Tensor:
+        counts = state["outputs"][0]  # Checked at the first event alone: a rare path must not stop a run far in.
+        if ((counts > 0) & (counts < _FEWEST)).any() and not state["trace"].any():
+            raise InputError(
+                f"CorrelationGrowth needs at least {_FEWEST} examples before an event, and a layer met fewer in its "
+                f"steps={self.steps}. Raise those `steps`."
+            )
         for products, outputs, inputs in self._by_layer(state, view):
-            products.addcmul_(outputs[1, :, :, None], (inputs[1] / inputs[0].clamp(min=1))[:, None], value=-1)
-            products.mul_(_inverse_spread(outputs)[:, :, None]).mul_(_inverse_spread(inputs)[:, None])
+            products.addcmul_(outputs[1][..., None], (inputs[1] / inputs[0].clamp(min=1))[:, :, None], value=-1)
+            products.mul_(_inverse_spread(outputs)[..., None]).mul_(_inverse_spread(inputs)[:, :, None])
         return state["trace"].lerp_(state["products"].square_(), 1 - self.decay)
 
     @staticmethod
-    def _by_layer(state: State, view: View) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        outputs, inputs = map(list, zip(*view.matrix_shapes, strict=True))
-        products = mlp.matrices(state["products"], view.matrix_shapes)
-        return zip(products, state["outputs"].split(outputs, dim=2), state["inputs"].split(inputs, dim=2), strict=True)
+    def _widths(view: View) -> tuple[list[int], list[int]]:
+        """Each layer's outputs, and the inputs of all its row groups."""
+        shapes = view.matrix_shapes
+        return [rows for rows, _ in shapes], [view.row_groups(layer) * own for layer, (_, own) in enumerate(shapes)]
+
+    def _by_layer(self, state: State, view: View) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """With an axis for the row groups, after that of the seeds."""
+        rows, columns = self._widths(view)
+        matrices = mlp.matrices(state["products"], view.matrix_shapes)
+        layers = zip(matrices, state["outputs"].split(rows, dim=2), state["inputs"].split(columns, dim=2), strict=True)
+        for layer, (products, outputs, inputs) in enumerate(layers):
+            groups = view.row_groups(layer), -1
+            yield products.unflatten(1, groups), outputs.unflatten(2, groups), inputs.unflatten(2, groups)
 
 
 def _inverse_spread(sums: Tensor) -> Tensor:

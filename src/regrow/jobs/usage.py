@@ -31,7 +31,7 @@ def callbacks_in_use(config: Mapping[str, Any]) -> dict[str, Any]:
     if "pruner" in callbacks and "_target_" not in config["growth"]:
         if select(config, "callbacks.pruner.growth") == config["growth"]:
             del callbacks["pruner"]["growth"]
-        if select(config, "schedule._name_") == "swaps" and config["schedule"]["amount"] == 0:  # It has nothing to do.
+        if _swaps_nothing(config):
             del callbacks["pruner"]
             config["pruner"].clear()
             config["pruner"]["_name_"] = "none"
@@ -58,12 +58,21 @@ def loggers_in(group: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def idle_overrides(config: Mapping[str, Any], overrides: Iterable[str], references: Mapping[str, str]) -> set[str]:
     """A note for each override of a Callback that does not run. It is no error, as a sweep's baseline needs them."""
     read = {original for copy, original in references.items() if copy.startswith("task.")}
+    idle = idle_groups(config)
+    if _swaps_nothing(config):
+        idle = {key: "growth" if group == "pruner" else group for key, group in idle.items()} | {"pruner": "growth"}
     return {
         f"{key} has no effect with {group}=none."
-        for key in (text.partition("=")[0].lstrip("+") for text in overrides)
-        for idle, group in idle_groups(config).items()
-        if (key == idle or key.startswith(f"{idle}.")) and key not in read and select(config, f"{key}._name_") != "none"
+        for key, _, value in (text.lstrip("+").partition("=") for text in overrides)
+        for name, group in idle.items()
+        if (key == name or key.startswith(f"{name}.")) and key not in read and value != "none"
     }
+
+
+def _swaps_nothing(config: Mapping[str, Any]) -> bool:
+    """Then the pruner has nothing to do."""
+    swaps = select(config, "schedule._name_") == "swaps" and config["schedule"]["amount"] == 0
+    return swaps and "_target_" not in config["growth"]
 
 
 def _check_schedule(schedule: Mapping[str, Any], pruner: Any, method: str | None, task: str) -> None:

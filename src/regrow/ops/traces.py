@@ -124,15 +124,15 @@ def pair_sum(z: Tensor, pairs: Tensor, decay: float) -> Tensor:
 
 
 def sum_of_rows(rows: Tensor, squared: bool = False) -> Tensor:
-    """[S, d] float32, from [S, N, d]. A seed's bits do not depend on the others."""
+    """[S, ..., d] float32, from [S, ..., N, d]. A seed's bits do not depend on the others."""
     rows = rows.detach().float()
     if has_kernel(rows):  # NumPy's makes one pass, and no array of the squares.
-        sums = (np.einsum("nd,nd->d", own, own) if squared else own.sum(axis=0) for own in rows.numpy())
+        sums = (np.einsum("...nd,...nd->...d", own, own) if squared else own.sum(axis=-2) for own in rows.numpy())
         return torch.from_numpy(np.stack(list(sums)))
-    return (rows.square() if squared else rows).sum(dim=1)
+    return (rows.square() if squared else rows).sum(dim=-2)
 
 
 def add_products(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """Adds left' right to `total` [S, a, b], for [S, N, a] and [S, N, b]. A seed's bits do not depend on the others."""
+    """Adds left' right to `total` [S, G, a, b], for [S, G, N, a or b]. A seed's bits do not depend on the others."""
     for own, own_left, own_right in zip(total, left.detach(), right.detach(), strict=True):
-        own.addmm_(own_left.T, own_right)
+        own.baddbmm_(own_left.mT, own_right)

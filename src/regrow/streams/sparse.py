@@ -155,12 +155,13 @@ class SparseView(View):
 
     def outer(self, layer: int, by_output: Tensor, by_input: Tensor) -> Tensor:
         rows, columns, _ = self._learner.network.layers(self._learner.wiring)[layer]
-        return (by_output.gather(1, rows) * by_input.gather(1, columns))[:, None]
+        return (by_output[:, 0].gather(1, rows) * by_input[:, 0].gather(1, columns))[:, None, None]
 
     def add_gradient(self, total: Tensor, first: int) -> None:
         steps = slice(max(0, first - self.start), None)
         for layer, own in enumerate(mlp.matrices(total, self.matrix_shapes)):
-            traces.add_products(own, self.output_gradients(layer)[:, steps], self.inputs(layer)[:, steps])
+            [block] = self.blocks(layer, gradients=True)
+            traces.add_products(own[:, None], block.outputs[:, :, steps], block.inputs[:, :, steps])
 
     def among_absent(self, scores: Tensor) -> Tensor:
         return scores.nan_to_num_().scatter_(1, self._learner.positions(), torch.inf)

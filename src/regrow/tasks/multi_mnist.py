@@ -84,6 +84,8 @@ class MultiMnist(StreamTask):
         require_memory(4 * len(self.seeds) * floats, "Lower runs, task.hidden or task.window.")
         if wiring == "random":
             second = None if output_connections is None else whole("output_connections", output_connections)
+            if second is not None and second >= connections:
+                raise InputError(f"task.output_connections must be less than the budget, which is {connections:,}.")
             counts = random_counts(sizes, connections) if second is None else [connections - second, second]
             positions = random_positions(self.seeds, sizes, counts)
         elif output_connections is not None:
@@ -164,7 +166,12 @@ def _size(tasks: int, wiring: str, connections: int | None, hidden: int | None) 
     blocks = tasks if wiring == "ideal" else 1
     per_unit = tasks * (_PIXELS + CLASSES) // blocks
     units = budget // per_unit if hidden is None else whole("hidden", hidden)
-    if not units or units % blocks or (units * per_unit != budget and not (hidden and connections is None)):
+    if hidden and connections and units * per_unit != budget:
+        raise InputError(
+            f"In the {wiring} wiring {units} units have {units * per_unit:,} connections, not {budget:,}. "
+            "Leave out task.hidden or task.connections."
+        )
+    if not units or units % blocks or (units * per_unit != budget and not hidden):
         raise InputError(
             f"In the {wiring} wiring a unit has {per_unit:,} connections, and the units come {blocks} at a time. "
             f"Set task.hidden to a multiple of {blocks}, or task.connections to one of {per_unit * blocks:,}."

@@ -1,8 +1,9 @@
 """What a criterion may know about a window of training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,14 @@ from regrow.ops import mlp, selection, traces
 from regrow.ops.backend import at_once, trace_dtype
 from regrow.ops.batch import FORMS, Form
 from regrow.views.terms import Term
+
+
+class Block(NamedTuple):
+    """What G of a layer's row `groups` met: `outputs` [S, G, N, rows of a group] and `inputs` [S, G, N, inputs]."""
+
+    groups: slice
+    outputs: Tensor
+    inputs: Tensor
 
 
 class View(ABC):
@@ -94,9 +103,18 @@ class View(ABC):
         weights = self.split(self.weights)[layer]
         return self.inputs(layer).to(weights.dtype) @ weights.mT
 
+    def row_groups(self, layer: int) -> int:
+        """Into how many equal groups the layer's rows fall that may read different inputs, as in a convolution's."""
+        return 1
+
+    def blocks(self, layer: int, gradients: bool) -> Iterator[Block]:
+        """The layer's inputs, with the `gradients` at its outputs or else their sums."""
+        outputs = self.output_gradients(layer) if gradients else self.sums(layer)
+        yield Block(slice(None), outputs[:, None], self.inputs(layer)[:, None])
+
     def outer(self, layer: int, by_output: Tensor, by_input: Tensor) -> Tensor:
-        """For each of a layer's weights, its entry of `by_output` [S, outputs] times that of `by_input`."""
-        return by_output[:, :, None] * by_input[:, None]
+        """For each of a block's weights, its entry of `by_output` [S, G, rows] times that of `by_input`."""
+        return by_output[..., None] * by_input[:, :, None]
 
     def among_absent(self, scores: Tensor) -> Tensor:
         """`scores` [S, D], which may be overwritten, made infinite where there is a weight and finite elsewhere."""

@@ -1,2 +1,0 @@
-# @package task
-lr: 0.00390625  # As published.
