@@ -30,7 +30,7 @@ template: |
     merging             least_squares (the default), bcap, bcap_pairs, weight_norm
   estimator=        of correlation, for the decorrelator: none, ideal, random
   generator=        of new units: random, screened
-  growth=           of new weights: none, random, gradient, correlation
+  growth=           of new weights: none, random, gradient, correlation; DEEP-R is growth=none +baseline=deep_r
 
   Common keys
     seed, runs, steps                  the seeds from `seed` on, and the examples for each

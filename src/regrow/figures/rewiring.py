@@ -80,16 +80,27 @@ FIGURES = {
             )
         ],
     ),
-    "multi_mnist_baselines": Specification(
-        "Multi-MNIST: the baselines",
-        _CURVES,
+    "multi_mnist_published": Specification(
+        "Multi-MNIST: the published rows",
+        against_steps("accuracy_pct", points=40),
         [
             _reproduces("ideal", "The ideal wiring", 86.3),
-            _reproduces("published_set", "SET", 63.3),
-            _reproduces("deep_r", "DEEP-R", 61.2),
+            _reproduces("set", "SET", 63.3),
             _reproduces("fixed", "A fixed random wiring", 47.6),
             _reproduces("dense", "The dense network", 19.2),
-            _beats("Ours: it beats all the others", "ours"),
+        ],
+    ),
+    "multi_mnist_baselines": Specification(
+        "Multi-MNIST: the methods of rewiring",
+        _CURVES,
+        [
+            _beats(f"Ours: it beats {name}", "ours", label)
+            for label, name in {
+                "continual_set": "Continual SET",
+                "rigl": "RigL",
+                "set": "SET",
+                "deep_r": "DEEP-R",
+            }.items()
         ],
     ),
     "multi_mnist_criteria": Specification(
