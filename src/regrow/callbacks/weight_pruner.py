@@ -160,9 +160,12 @@ class WeightPruner(MethodCallback[Weights]):
         own = self.counts.setdefault("removed", self._own(gone))
         removed = self.schedule.removed(view.stop, self._most(total, gone), gone, own) if self.schedule.amount else 0
         going = max(0, removed - gone)
-        quota = partial(swap_count, self.growth.share if self.growth else 0, self.schedule.count(view.stop))
-        scores = self._scores(view, changeable, going + quota(gone, total - gone - going))
-        swaps = Swaps(quota, *self._swaps(self.growth, view, changeable, scores)) if self.growth else None
+        if self.growth:
+            quota = partial(swap_count, self.growth.share, self.schedule.count(view.stop))
+            scores = self._scores(view, changeable, going + quota(gone, total - gone - going))
+            swaps = Swaps(quota, *self._swaps(self.growth, view, changeable, scores))
+        else:
+            scores, swaps = self._scores(view, changeable, going), None
         if chosen := self.ranking.choose(self.part, scores, tally, removed, swaps):
             self._rewire(*chosen, view)
 
