@@ -13,11 +13,24 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import regrow
-from regrow import attachment, callbacks, criteria, estimators, generators, jobs, merging, models, results, tasks, views
+from regrow import (
+    attachment,
+    callbacks,
+    criteria,
+    estimators,
+    generators,
+    jobs,
+    merging,
+    models,
+    optimizers,
+    results,
+    tasks,
+    views,
+)
 
 PUBLIC = {
     name: getattr(package, name)
-    for package in (regrow, callbacks, criteria, estimators, generators, merging, models, tasks)
+    for package in (regrow, callbacks, criteria, estimators, generators, merging, models, optimizers, tasks)
     for name in package.__all__
 } | {"Attachment": attachment.Attachment, "Field": views.Field, "Needs": views.Needs, "Term": views.Term}
 ON_RESULTS = {"Comparison": results.Comparison, "Sweep": results.Sweep, "load_network": jobs.load_network}

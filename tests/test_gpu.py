@@ -16,7 +16,8 @@ from regrow import criteria
 from regrow.callbacks import WeightPruner
 from regrow.merging import LeastSquares, merge_units
 from regrow.ops import mlp as networks
-from regrow.ops.online import Perceptron
+from regrow.ops.online import Descent
+from regrow.ops.perceptron import Perceptron
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"accelerator": "gpu", "devices": 1}
@@ -40,7 +41,8 @@ def test_replayed_steps_equal_the_kernels_as_windows_and_settings_change(outputs
     there = here.cuda()
     for steps, lr, l2 in (110, 0.02, 0), (3, 0.02, 0), (50, 0.02, 0), (60, 0.01, 0.1), (60, 0.02, 0):
         x, y = torch.randn(3, steps, 7), torch.randn(3, steps) if outputs == 1 else torch.randint(4, (3, steps))
-        expected, found = network.descend(here, x, y, lr, l2), network.descend(there, x.cuda(), y.cuda(), lr, l2)
+        descent = Descent(network, lr, l2)
+        expected, found = descent.run(here, x, y), descent.run(there, x.cuda(), y.cuda())
         torch.testing.assert_close((there, *found[:3]), (here, *expected[:3]), rtol=1e-3, atol=1e-4, check_device=False)
 
 

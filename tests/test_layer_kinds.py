@@ -177,7 +177,7 @@ def test_the_start_says_what_is_covered_and_what_is_not(caplog, monkeypatch):
     assert "24 weights in 1 layers, 37% of the model's" in caplog.text
     assert list(pruner.coverage.items())[:3] == [
         ("body.weight", "covered"),
-        ("lm.table.weight", "an embedding, pruned only if named"),
+        ("lm.table.weight", "an embedding, taken only if named"),
         ("head.weight", "not chosen"),
     ]
     assert [int((p == 0).sum()) for name, p in net.named_parameters() if "weight" in name] == [0, 12, 0, 0]

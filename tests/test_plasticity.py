@@ -8,7 +8,8 @@ from regrow.callbacks import GenerateAndTest
 from regrow.criteria import Adaptable, Contribution, Gradient, Signed
 from regrow.data.drifting import FlippingBits, PermutedImages
 from regrow.ops import random, use_kernels
-from regrow.ops.online import Perceptron
+from regrow.ops.online import Descent
+from regrow.ops.perceptron import Perceptron
 from regrow.tasks import SlowRegression
 
 
@@ -22,7 +23,7 @@ def test_a_window_of_sgd_equals_autograd_step_by_step(path, activation, sizes, l
         part.normal_(0, 0.3)
     x, y = torch.randn(2, 60, sizes[0]).relu(), torch.randint(max(2, sizes[-1]), (2, 60)).float()
     reference = ContinualBackprop([(w[1], b[1]) for w, b in network.layers(flat)], activation, 0.03, l2)
-    record = network.descend(flat, x, y, 0.03, l2)
+    record = Descent(network, 0.03, l2).run(flat, x, y)
     for t in range(60):
         sizes_in = [w.detach().abs().sum(dim=1) for w, _ in reference.layers]
         for n, sums in enumerate(reference.step(x[1, t], y[1, t])):
@@ -45,7 +46,7 @@ def test_the_torch_path_diverges_exactly_where_the_kernel_does(sizes, lr):
             weights.normal_(0, 0.3)
         x, y = torch.rand(6, 200, sizes[0]), torch.randint(4, (6, 200)).float()
         with use_kernels(kernels):
-            outputs.append(network.descend(flat, x, y, lr, 0).sums[-1])
+            outputs.append(Descent(network, lr, 0).run(flat, x, y).sums[-1])
     torch.testing.assert_close(outputs[1][:, :4], outputs[0][:, :4], rtol=1e-2, atol=1e-2)
     assert torch.equal(*((own.abs() < 1e6).all(dim=2).all(dim=1) for own in outputs))
 

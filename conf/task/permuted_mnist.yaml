@@ -1,5 +1,8 @@
 # @package _global_
 defaults:
+  - /optimizer: sgd
+  - _self_
+  - optional /tuned@_global_: permuted_mnist/${optimizer}
   - override /method: replace
   - override /pruner: contribution
   - override /generator: random

@@ -1,5 +1,8 @@
 # @package _global_
 defaults:
+  - /optimizer: sgd
+  - _self_
+  - optional /tuned@_global_: slow_regression/${optimizer}
   - override /method: replace
   - override /pruner: contribution
   - override /generator: random

@@ -96,7 +96,7 @@ def attach(
     Args:
         model: Holds all the layers. Put several networks in an `nn.ModuleDict`.
         optimizers: One, or a list. A step ends once each that trains a chosen layer has stepped.
-        callbacks: Any of `WeightPruner`, `GenerateAndTest` and `Decorrelator`.
+        callbacks: Any of `WeightPruner`, `GenerateAndTest`, `Decorrelator`, `Reinitializer` and `regrow.optimizers`.
         averages: Copies of the model or of its modules, such as an EMA, which follow each change.
 
     Example:
@@ -117,7 +117,7 @@ def attach(
         raise InputError("attach needs a Callback, as in attach(model, optimizer, WeightPruner(...)).")
     if wrong := [type(callback).__name__ for callback in callbacks if not isinstance(callback, Method)]:
         raise InputError(
-            f"attach takes WeightPruner, GenerateAndTest and Decorrelator, each as an argument, and no {wrong[0]}. "
+            f"attach takes regrow's Callbacks, such as WeightPruner, each as an argument, and no {wrong[0]}. "
             "In place of BCAP, call merge_units after the run."
         )
     sharded = any(isinstance(parameter, DTensor) for parameter in model.parameters())

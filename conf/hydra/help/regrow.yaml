@@ -17,7 +17,7 @@ template: |
     mnist_prune       prunes those networks, frozen, a weight at a time
     bcap_mnist, bcap_mnist_sigmoid, bcap_thyroid, bcap_iris     train a classifier, and merge its similar units
     pretrained        shrinks a Hugging Face model: task.model, task.calibration_file, task.test_file, pruner.share
-    slow_regression, permuted_mnist         the two loss-of-plasticity benchmarks
+    slow_regression, permuted_mnist, permuted_mnist_short     the loss-of-plasticity benchmarks
     multi_mnist, permuted_mnist_sparse, slow_regression_sparse     rewire single weights at a fixed budget
     synthetic_as_written, mnist_prune_as_written     the thesis's text, where its experiments differ
     custom            your own LightningModule, as in the last example
@@ -26,11 +26,13 @@ template: |
   pruner=           none, or
     weights and units   random, magnitude, activation, gradient, ideal, dropout, signed
     weights             mixed, net_worth
-    units               contribution, adaptable, refit
+    units               contribution, adaptable, refit, activity
     merging             least_squares (the default), bcap, bcap_pairs, weight_norm
   estimator=        of correlation, for the decorrelator: none, ideal, random
   generator=        of new units: random, screened
   growth=           of new weights: none, random, gradient, correlation; DEEP-R is growth=none +baseline=deep_r
+  optimizer=        of the plasticity tasks: sgd, decorrelated, adam, l2_init, shrink_perturb, clipping, upgd
+                    ReDo is +baseline=redo, and selective weight reinitialisation +baseline=swr
 
   Common keys
     seed, runs, steps                  the seeds from `seed` on, and the examples for each

@@ -38,7 +38,7 @@ class GenerateAndTest(MethodCallback[Part]):
     """At each event, replaces the floor(share * d) least useful of each layer's d units (Shah 2023, ch. 5).
 
     A new unit has fresh incoming weights and no outgoing ones. With `rate`, this is continual backprop
-    (Dohare et al., 2024).
+    (Dohare et al., 2024), and with `threshold` it is ReDo (Sokar et al., 2023).
 
     Args:
         criterion: A `UnitCriterion`, or a weight criterion, which is summed over each unit's outgoing weights.
@@ -54,6 +54,7 @@ class GenerateAndTest(MethodCallback[Part]):
             but for residual paths.
         seed: Of its random draws. By default, torch's initial seed.
         exclude: Names, patterns or types of layers whose units stay.
+        threshold: In place of `share`: all units go whose utility is at most this share of their layer's mean.
 
     Example:
         >>> replacer = GenerateAndTest(Activation(decay=0.9), every=10, share=0.25)
@@ -76,6 +77,7 @@ class GenerateAndTest(MethodCallback[Part]):
         layers: Selection = None,
         seed: int | None = None,
         exclude: Selection = None,
+        threshold: float | None = None,
     ) -> None:
         super().__init__(layers, seed, exclude)
         median, self._switch = one_of("newborn", newborn, ("corrected", "median")) == "median", 0.0
@@ -88,6 +90,11 @@ class GenerateAndTest(MethodCallback[Part]):
         self.rate = None if rate is None else Rate(rate)
         if self.rate and (every, share) != (_EVERY, _SHARE):
             raise InputError("A `rate` decides when units are replaced, and how many. Give it no `every` or `share`.")
+        self.threshold = None if threshold is None else fraction("threshold", threshold, zero=True)
+        if threshold is not None and (self.rate or share != _SHARE):
+            raise InputError("A `threshold` decides how many units are replaced. Give it no `rate` or `share`.")
+        if threshold is not None and isinstance(criterion, Refit):
+            raise InputError("Refit only puts units in order, so a `threshold` means nothing. Give a `share` instead.")
         self.maturity, self._earns_from = whole("maturity", maturity, least=0), int(start or 0)
         self._decorrelator: Decorrelator | None = None
 
@@ -111,6 +118,8 @@ class GenerateAndTest(MethodCallback[Part]):
             raise InputError(
                 "Refit already removes redundant units, and takes no Decorrelator. Leave it out: estimator=none."
             )
+        if self._decorrelator and self.threshold is not None:
+            raise InputError("A Decorrelator takes part of a `share`, and a `threshold` has none. Use one of them.")
         uneven = self.generator.looks_back or (self._decorrelator and self._decorrelator.extra)
         if self.rate and uneven and len(self.part.units[0].seeds) > 1:
             raise InputError(
@@ -122,7 +131,7 @@ class GenerateAndTest(MethodCallback[Part]):
         for units in self.part.units:
             if any(units.name == other.name for rival in rivals for other in rival.part.units):
                 raise InputError(f"Two Callbacks would replace the units of {units.name}. Give each its own `layers`.")
-            if count := 1 if self.rate else selection.share_of(self.share, units.count):
+            if count := 1 if self.rate else self._most(units):
                 self.generator.prepare(units, count)
             else:
                 small.append(units)
@@ -207,9 +216,13 @@ class GenerateAndTest(MethodCallback[Part]):
         """The first seed stands for all: each replaces as many mature units at the same steps."""
         return (self.state["born"][units.name][0].cpu().numpy() + self.maturity).clip(min=self._earns_from)
 
+    def _most(self, units: Units) -> int:
+        return selection.share_of(self.share, units.count) if self.threshold is None else units.count
+
     def _count(self, units: Units, view: View) -> int:
+        """The most that go now."""
         if not self.rate:
-            return selection.share_of(self.share, units.count) if self.schedule.due(view.stop) else 0
+            return self._most(units) if self.schedule.due(view.stop) else 0
         credit = self.state["credit"][units.name]
         before, earned = int(credit), self.rate.earned(self._matures(units), view.start, view.stop)
         credit += earned
@@ -221,6 +234,10 @@ class GenerateAndTest(MethodCallback[Part]):
         scores = selection.among(utility, mature)
         if self._decorrelator and self._decorrelator.active(view.stop):
             offered, most = self._decorrelator.offer(units, scores, mature, count, view.stop)
+        elif self.threshold is not None:
+            mean = utility.nan_to_num().mean(dim=1, keepdim=True)
+            offered = mature & (utility <= self.threshold * mean)
+            most = max(1, int(offered.sum(dim=1).max()))
         else:
             offered, most = selection.lowest_mask(scores, count) & mature, count
         keys = random.keys(units.seeds, f"new units of {units.draw_name} at {view.stop}", view.device)

@@ -23,13 +23,15 @@ class Refit(UnitCriterion):
 
     Args:
         decay: Of the trace G.
-        ridge: Added to G's diagonal, as a share of it. It keeps the weights that are handed over small.
+        ridge: Added to G's diagonal, as a share of it or, if that is more, of its mean. It keeps the weights that
+            are handed over small.
 
     Example:
         >>> train(model, GenerateAndTest(Refit(decay=0.9), every=10, share=0.25))["regrow/replaced"]
         8
     """
 
+    version = 2
     needs = Needs.INPUTS
 
     def __init__(self, decay: float = 0.999, ridge: float = 1e-3) -> None:
@@ -44,7 +46,7 @@ class Refit(UnitCriterion):
         signals = units.activations()
         steps = signals.values.shape[1]
         self._products.observe(state, signals, steps)
-        traces.advance(state["mass"], state["mass"].new_tensor(1 - self.decay**steps), self.decay, steps)
+        traces.advance_mass(state["mass"], self.decay, steps)
         if self._centred(units):
             traces.running(state["mean"], signals.means, self.decay)
 
@@ -78,15 +80,33 @@ class Refit(UnitCriterion):
         super().forget(state, chosen)
         self._products.forget(state, chosen)
 
+    def renew(self, state: State, units: Units, chosen: Tensor, utility: Tensor) -> None:
+        means = (state["mean"] / state["mass"]).nan_to_num_(0)[:, None]
+        before = state.pop("before", means)
+        self.forget(state, chosen)
+        if self._centred(units):
+            state["before"] = torch.where(chosen[..., None], means, before)
+
     @staticmethod
     def _centred(units: Units) -> bool:
         return all(consumer.bias is not None for consumer in units.consumers())
 
     def _moments(self, state: State, units: Units) -> regression.Floats:
-        """[S, d, d]. A young unit counts as having sat at its mean before it was born."""
-        products, mass = state["r"].cpu().double(), state["mass"].cpu().double()
-        mean = state["mean"].cpu().double() / mass
-        if self._centred(units):
-            shared = torch.minimum(mass[:, None], mass[..., None])
-            products = products - shared * mean[:, None] * mean[..., None]
-        return products.nan_to_num(0, 0, 0).numpy()
+        """[S, d, d]. A young unit counts as having sat at its mean before it was born.
+
+        A pair is centred by the older unit's mean over the younger's life, or the result could be indefinite. That
+        follows from `before`, in which row i has each unit's mean when unit i was born.
+        """
+        products, mass, total = (state[name].cpu().numpy().astype(float) for name in ("r", "mass", "mean"))
+        with np.errstate(all="ignore"):
+            if self._centred(units):
+                mean, shared = total / mass, np.minimum(mass[:, None], mass[..., None])
+                products -= shared * mean[:, None] * mean[..., None]
+                if "before" in state:
+                    drift = (mass[:, None] - shared) * (mean[:, None] - state["before"].cpu().numpy()) * mean[..., None]
+                    products -= drift + drift.mT
+            products[~np.isfinite(products)] = 0
+        # A unit that has been nearly silent may wake up, and must not have been handed huge weights.
+        variances = np.einsum("sii->si", products)
+        variances += self.ridge * (variances.mean(axis=1, keepdims=True) - variances).clip(0)
+        return products

@@ -77,27 +77,42 @@ class FlippingBits(nn.Module):
 
 
 class PermutedImages(nn.Module):
-    """Each task is one pass over the images in a new order, with the pixels, from 0 to 1, in a new permutation.
+    """Each task shows `length` of the images in a new order, with the pixels or the labels in a new permutation.
 
-    A window must lie within one task.
+    Pixels run from `darkest` to 1. A window must lie within one task.
     """
 
     images: Tensor
     labels: Tensor
 
-    def __init__(self, seeds: tuple[int, ...], images: Tensor, labels: Tensor) -> None:
+    def __init__(
+        self,
+        seeds: tuple[int, ...],
+        images: Tensor,
+        labels: Tensor,
+        length: int | None = None,
+        permute: str = "pixels",
+        darkest: float = 0.0,
+    ) -> None:
         super().__init__()
+        self.length, self._permutes_pixels, self._darkest = length or len(labels), permute == "pixels", darkest
         self.seeds, self._drawn_for = seeds, (-1, images.device)
         self.register_buffer("images", images.flatten(1), persistent=False)
         self.register_buffer("labels", labels.float(), persistent=False)
 
     def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
         (count, pixels), device = self.images.shape, self.images.device
-        task, first = divmod(start, count)
+        task, first = divmod(start, self.length)
         if self._drawn_for != (task, device):
             self._order = random.permutation(random.keys(self.seeds, f"order of task {task}", device), count)
-            self._pixels = random.permutation(random.keys(self.seeds, f"pixels of task {task}", device), pixels)
+            purpose, size = ("pixels", pixels) if self._permutes_pixels else ("labels", 10)
+            self._places = random.permutation(random.keys(self.seeds, f"{purpose} of task {task}", device), size)
             self._drawn_for = task, device
         picks = self._order[:, first : first + stop - start]
         images = self.images.index_select(0, picks.flatten()).unflatten(0, picks.shape)
-        return images.gather(2, self._pixels[:, None].expand_as(images)).float().div_(255), self.labels[picks]
+        if self._permutes_pixels:
+            images, labels = images.gather(2, self._places[:, None].expand_as(images)), self.labels[picks]
+        else:
+            labels = self._places.gather(1, self.labels[picks].long()).float()
+        x = images.float().div_(255 / (1 - self._darkest))
+        return x.add_(self._darkest) if self._darkest else x, labels

@@ -11,6 +11,7 @@ from torch.distributed import ProcessGroup
 from torch.optim import Optimizer
 
 from regrow.driver.hidden import HiddenLayers
+from regrow.driver.layers import ModelLayers
 from regrow.driver.network import ModelNetwork
 from regrow.driver.parts import ModelPart
 from regrow.driver.passes import Pass
@@ -48,6 +49,7 @@ class Driver:
         self._parts = [cast(ModelPart, method.part) for method in methods]
         for part in self._parts:
             part.start()
+        self._rules = [(rule, cast(ModelLayers, method.part)) for method in methods if (rule := method.as_rule())]
         self._trace = None if self.engine.ready else Trace(model)
         self._survey_parts()
         self._needs: list[Needs] = []
@@ -118,6 +120,12 @@ class Driver:
             self.network.optimizers, self.steps = list(optimizers), self._hook(optimizers)
 
     def before_update(self, optimizer: Optimizer, loss_scale: float, ends_step: bool) -> None:
+        self._record(optimizer, loss_scale, ends_step)
+        for rule, part in self._rules:
+            with self._outside_training(), part.updating(optimizer, rule) as layers:
+                rule.adjust(layers, part.position + 1)
+
+    def _record(self, optimizer: Optimizer, loss_scale: float, ends_step: bool) -> None:
         parameters, network = parameters_of(optimizer), self.network
         network.masks.mask_assigned_gradients(parameters)
         if ends_step and not self._discover():
@@ -133,6 +141,10 @@ class Driver:
 
     def after_update(self, optimizer: Optimizer, ends_step: bool) -> None:
         parameters, recorder = parameters_of(optimizer), self.network.recorder
+        for rule, steered in self._rules:
+            if rule.constrains:
+                with self._outside_training(), steered.updating(optimizer, rule) as layers:
+                    rule.constrain(layers)
         self.network.masks.apply(parameters)
         for key in recorder.probes.keys() & map(id, parameters):  # What a line search or an overflow has left.
             recorder.probes[key].clear()

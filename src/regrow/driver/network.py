@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.optim import Optimizer
 
 from regrow.driver.hidden import HiddenLayers
+from regrow.driver.layers import ModelLayers
 from regrow.driver.masks import Masks
 from regrow.driver.parts import ModelPart, ModelWeights, other_layers
 from regrow.driver.recorder import Recorder
@@ -60,6 +61,15 @@ class ModelNetwork(Network):
 
     def units(self, choice: Choice, saved: Saved) -> HiddenLayers:
         return self._as_saved(lambda trained: HiddenLayers(self, choice, saved, trained), saved)
+
+    def layers(self, choice: Choice, saved: Saved) -> ModelLayers:
+        def part(trained: Trained) -> ModelLayers:
+            weights = chosen_weights(self.model, choice.layers, choice.exclude, trained)
+            chosen = ModelLayers(self, choice, saved, trained, weights)
+            chosen.coverage = weight_coverage(self.model, weights, choice.layers, choice.exclude, trained)
+            return chosen
+
+        return self._as_saved(part, saved)
 
     def parameter_count(self) -> int:
         averaged = {id(p) for p in chain.from_iterable(average.module.parameters() for average in self.averages)}

@@ -76,6 +76,10 @@ class ModelPart(Part):
             return True
         return self.choice.layers is not None and not any(learning.get(id(p)) for p in self.touched)
 
+    @property
+    def changeable(self) -> list[bool]:
+        return [self.may_change([weight.parameter]) for weight in self.weights]
+
     def mask(self) -> Tensor:
         """[1, W]."""
         if self._mask_version != (masks := self.network.masks).version:
@@ -151,10 +155,6 @@ class ModelWeights(ModelPart, Weights):
         masks = self._saved.get("masks", {})
         pruned = [w.parameter[~masks[w.name].to(w.parameter.device)] for w in self.weights if w.name in masks]
         return any(map(len, pruned)) and not any(values.any() for values in pruned)
-
-    @property
-    def changeable(self) -> list[bool]:
-        return [self.may_change([parameter]) for parameter in self.touched]
 
     @property
     def kernel_sizes(self) -> list[int]:

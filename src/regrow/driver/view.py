@@ -1,5 +1,6 @@
 """The view of one mini-batch of anyone's model. It is one step, in which all examples weigh the same."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from regrow.driver.parts import ModelPart
 
 _INPUTS_AND_GRADIENTS = Needs.INPUTS | Needs.GRADIENTS
+_READERS = "NetWorth, CorrelationGrowth or Decorrelated"
+_LEAVE_OUT = "Put it in `exclude`, or use another method."
 
 
 class ModelView(View):
@@ -62,12 +65,12 @@ class ModelView(View):
 
     def inputs(self, layer: int) -> Tensor:
         """Each position of each example is a row."""
-        calls = self.calls(self.part.weights[layer], Needs.INPUTS)
-        return self._rows(calls, [call.input_patches() for call in calls if not call.wiring.embedding], layer, 1)
+        calls = self._plain_calls(layer, Needs.INPUTS)
+        return _inputs_of(slice(0, 1), calls) if calls else torch.empty(1, 0, self.shapes[layer][1], device=self.device)
 
     def output_gradients(self, layer: int) -> Tensor:
-        calls, scale = self.calls(weight := self.part.weights[layer], Needs.GRADIENTS), self._pass(weight).scale
-        return self._rows(calls, [call.output_patches() * (scale * call.examples) for call in calls], layer, 0)
+        calls, weight = self._plain_calls(layer, Needs.GRADIENTS), self.part.weights[layer]
+        return self._slopes(weight, calls) if calls else torch.empty(1, 0, self.shapes[layer][0], device=self.device)
 
     def row_groups(self, layer: int) -> int:
         """Attention keeps the matrices of its queries, keys and values in one."""
@@ -76,29 +79,35 @@ class ModelView(View):
             raise _looked_up(weight)
         return 3 if weight.name.endswith("in_proj_weight") else weight.wiring.groups
 
+    def input_groups(self, layer: int, most: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+        for groups, calls in self._calls_by_groups(layer, Needs.INPUTS):
+            yield groups, _inputs_of(groups, calls, most)[None]
+
     def blocks(self, layer: int, gradients: bool) -> Iterator[Block]:
         weight = self.part.weights[layer]
         rows = weight.shape[0] // self.row_groups(layer)
-        for span, calls in sums.by_span(
-            self.calls(weight, _INPUTS_AND_GRADIENTS if gradients else Needs.INPUTS)
-        ).items():
+        for groups, calls in self._calls_by_groups(layer, _INPUTS_AND_GRADIENTS if gradients else Needs.INPUTS):
+            inputs = _inputs_of(groups, calls)
+            if gradients:
+                outputs = self._slopes(weight, calls).unflatten(2, (-1, rows)).transpose(1, 2).flatten(0, 1)
+            else:
+                outputs = inputs @ self._matrix(layer).unflatten(0, (-1, rows))[groups].mT
+            yield Block(groups, outputs[None], inputs[None])
+
+    def _calls_by_groups(self, layer: int, needs: Needs) -> Iterator[tuple[slice, list[Call]]]:
+        weight = self.part.weights[layer]
+        rows = weight.shape[0] // self.row_groups(layer)
+        for span, calls in sums.by_span(self.calls(weight, needs)).items():
             if any(call.wiring.embedding for call in calls):
                 raise _looked_up(weight)
             first, last = span or (0, weight.shape[0])
             if first % rows or last % rows:
-                raise InputError(
-                    f"{weight.name} is applied in slices, which NetWorth and CorrelationGrowth cannot follow. "
-                    "Put it in `exclude`, or use another criterion and growth."
-                )
-            groups = slice(first // rows, last // rows)
-            inputs = _by_group([call.input_patches() for call in calls]).expand(groups.stop - groups.start, -1, -1)
-            if gradients:
-                scale = self._pass(weight).scale
-                outputs = _by_group([call.output_patches() * (scale * call.examples) for call in calls])
-                outputs = outputs.unflatten(2, (-1, rows)).transpose(1, 2).flatten(0, 1)
-            else:
-                outputs = inputs @ self._matrix(layer).unflatten(0, (-1, rows))[groups].mT
-            yield Block(groups, outputs[None], inputs[None])
+                raise InputError(f"{weight.name} is applied in slices, which {_READERS} cannot follow. {_LEAVE_OUT}")
+            yield slice(first // rows, last // rows), calls
+
+    def _slopes(self, weight: Weight, calls: list[Call]) -> Tensor:
+        scale = self._pass(weight).scale
+        return _by_group([call.output_patches() * (scale * call.examples) for call in calls])
 
     def example_weights(self, decay: float, layer: int = 0) -> Tensor:
         rows = self.inputs(layer).shape[1]
@@ -111,6 +120,9 @@ class ModelView(View):
             return torch.zeros_like(self._matrix(layer)) if kept is None else own.scale * weight.matrix(kept).float()
 
         return self.join(lambda layer: gradient(layer)[None])
+
+    def add_gradient(self, total: Tensor, first: int) -> None:
+        total += self.gradient()
 
     def against_unpruned(self) -> View:
         """A network that learns is its own reference, so its loss is flat. One more pass picks a direction."""
@@ -229,14 +241,14 @@ class ModelView(View):
     def _matrix(self, layer: int) -> Tensor:
         return (weight := self.part.weights[layer]).matrix(weight.parameter.detach()).float()
 
-    def _rows(self, calls: list[Call], patches: list[Tensor], layer: int, side: int) -> Tensor:
+    def _plain_calls(self, layer: int, needs: Needs) -> list[Call]:
+        calls = self.calls(self.part.weights[layer], needs)
         if any(call.wiring.groups > 1 or call.wiring.embedding or call.rows for call in calls):
             raise InputError(
                 f"{self.part.weights[layer].name} has no single matrix of inputs, since it has groups, is an embedding "
                 "or serves cross-attention. Write the criterion as a Formula, or put the layer in `exclude`."
             )
-        empty = torch.empty(0, self.shapes[layer][side], device=self.device)
-        return torch.cat([empty, *(part.flatten(0, 2).float() for part in patches)])[None]
+        return calls
 
 
 class _OwnReference(ModelView):
@@ -257,11 +269,18 @@ def _by_group(patches: list[Tensor]) -> Tensor:
     return torch.cat([own.transpose(0, 1).flatten(1, 2).float() for own in patches], dim=1)
 
 
+def _inputs_of(groups: slice, calls: list[Call], most: int | None = None) -> Tensor:
+    """[G, N, width], of enough evenly spaced examples for `most` rows."""
+    patches = []
+    for call in calls:
+        positions = math.prod(call.output_size or call.inputs.shape[1:-1])
+        stride = max(1, call.examples * positions // most) if most else 1
+        patches.append(call.input_patches(call.inputs[::stride]))
+    return _by_group(patches).expand(groups.stop - groups.start, -1, -1)
+
+
 def _looked_up(weight: Weight) -> InputError:
-    return InputError(
-        f"{weight.name} is an embedding, which has no inputs for NetWorth or CorrelationGrowth to read. "
-        "Put it in `exclude`, or use another criterion and growth."
-    )
+    return InputError(f"{weight.name} is an embedding, which has no inputs for {_READERS} to read. {_LEAVE_OUT}")
 
 
 def unobservable(weight: Weight) -> InputError:

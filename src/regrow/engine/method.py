@@ -11,6 +11,7 @@ from torch import Tensor
 from regrow.engine.events import Events
 from regrow.errors import InputError, whole
 from regrow.models.layers import Selection
+from regrow.ops.updates import Rule
 from regrow.views import Choice, Field, Needs, Network, Part, View
 from regrow.views.network import Saved
 from regrow.views.state import Fields, Reduction, States
@@ -44,6 +45,10 @@ class Method(ABC, Generic[Own]):
         self._earlier: weakref.ref[object] | None = None
         self.coverage: dict[str, str] = {}
         """For each layer of a torch model: "covered", or why the method leaves it alone."""
+
+    def as_rule(self) -> Rule | None:
+        """A method that changes each update gives its rule, by which the network then steps."""
+        return None
 
     def meet(self, methods: Sequence["Method"]) -> None:
         """Learns of all the run's methods, before any of them chooses its part."""

@@ -14,11 +14,11 @@ from regrow.errors import InputError, flag, positive, whole
 from regrow.jobs import usage
 from regrow.results import score
 from regrow.results.schema import CustomTask, JobConfig
-from regrow.results.settings import ABSENT, select
+from regrow.results.settings import ABSENT, select, targets_in
 
 Config = dict[str, Any]
 
-NAMED_GROUPS = ("task", "data", *usage.METHOD_GROUPS)
+NAMED_GROUPS = ("task", "data", *usage.METHOD_GROUPS, "optimizer")
 """A job labels each by its option, under `_name_`. The YAML files do not, since `instantiate` would pass that on."""
 
 _UNNAMED = "data", "custom"  # Its `_target_` is its label.
@@ -76,24 +76,31 @@ def _named(composed: DictConfig, choices: Mapping[str, Any]) -> DictConfig:
     with open_dict(named):
         named.pop("hydra", None)
         for group in NAMED_GROUPS:
-            option = choices.get(group)
+            option = None if group == "optimizer" and _optimizer_is_users(named) else choices.get(group)
             if isinstance(option, str) and isinstance(named.get(group), DictConfig) and (group, option) != _UNNAMED:
                 named[group].setdefault("_name_", option)
     return named
+
+
+def _optimizer_is_users(composed: DictConfig) -> bool:
+    """A custom task may have a key of that name for itself."""
+    return "_target_" not in composed.task and "optimizer" not in composed.callbacks
 
 
 def _checked_keys(composed: DictConfig) -> Config:
     try:
         _check_method(composed)  # First, since another task's method may refer to keys that this task lacks.
         config: Config = _canonical(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
-        for key in "supported_methods", "tuned":  # They have done their work.
-            config.pop(key, None)
+        config.pop("supported_methods", None)
         config.setdefault("growth", {"_name_": "none"})  # A stored config may be older than the group.
         # A key of the user's own, such as `width` or a group `model`, has done its work once it is filled in.
         texts = " ".join(text for _, text in _texts(OmegaConf.to_container(composed)))
-        for key in config.keys() - JobConfig.__dataclass_fields__.keys():
+        ours = JobConfig.__dataclass_fields__.keys() - ({"optimizer"} if _optimizer_is_users(composed) else set())
+        for key in config.keys() - ours:
             if re.search(rf"\$\{{\s*(oc\.[\w.]+:)?\.*{re.escape(str(key))}\b", texts):
                 del config[key]
+            elif key == "optimizer":
+                raise InputError("Nothing reads the key optimizer. Your module makes its own in configure_optimizers.")
         _conform(config, JobConfig)
         if is_custom(config):
             _conform({"task": config["task"]}, {"task": CustomTask})
@@ -128,6 +135,8 @@ def _check_custom(config: Config) -> None:
     for key, limit in limits.items():
         if limit not in (None, -1):
             config["trainer"][key] = whole(f"trainer.{key}", limit)
+    if any(str(node["_target_"]).startswith("regrow.optimizers.") for _, node in targets_in("", config["task"])):
+        raise InputError("optimizer names one of regrow's, which is a Callback. Give your own option another name.")
     if config["seed"] + config["runs"] > 2**32:
         raise InputError("Lightning's seeds end at 2**32 - 1. Lower seed.")
 

@@ -19,10 +19,12 @@ def callbacks_in_use(config: Mapping[str, Any]) -> dict[str, Any]:
         if select(config, copy) not in (ABSENT, None, select(config, original)):
             raise InputError(f"{copy} differs from {original}. A setting lives in one place: set only {original}.")
     used = [node for _, node in targets_in("", [config["task"], callbacks])]
-    for group in "data", *METHOD_GROUPS:
-        node = config[group]
+    for group in "data", *METHOD_GROUPS, "optimizer":
+        node, plain = config.get(group, {}), "sgd" if group == "optimizer" else "none"
         if "_target_" not in node and (extra := node.keys() - {"_name_"}):
-            raise InputError(f"Unknown key {group}.{min(extra)}: {group}=none has no settings. Choose another {group}.")
+            raise InputError(
+                f"Unknown key {group}.{min(extra)}: {group}={plain} has no settings. Choose another {group}."
+            )
         idle = "pruner" not in callbacks and _SERVED.get(group) == config.get("method", "replace")
         if "_target_" in node and not idle and node not in used:
             raise InputError(f"{task} cannot use {group}={node.get('_name_', node['_target_'])}. Use {group}=none.")

@@ -78,7 +78,7 @@ def weight_coverage(
         elif not trained(parameter):
             coverage.leave(name, "not trained")
         elif any(isinstance(owner, nn.Embedding) for owner in owners):
-            coverage.leave(name, "an embedding, pruned only if named")
+            coverage.leave(name, "an embedding, taken only if named")
         else:  # A table of positions is no layer's weight, and has a leading axis of 1.
             coverage.leave(
                 name, f"no weight of a layer that is known, in a {type(owners[0]).__name__}", len(parameter) > 1

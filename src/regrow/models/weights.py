@@ -42,6 +42,12 @@ class Weight:
     def layer_name(self) -> str:
         return self.name.removesuffix(".weight").removesuffix("_weight")
 
+    @property
+    def bias(self) -> Tensor | None:
+        """The parameter with an entry for each output that its first layer adds, if there is one."""
+        bias = self.owners[0]._parameters.get(self.name.rpartition(".")[2].replace("weight", "bias"))
+        return bias if bias is not None and bias.shape == self.shape[:1] else None
+
     def oriented(self, tensor: Tensor) -> Tensor:
         """A view of a tensor in the parameter's shape, whose entries come in the matrix's order."""
         return tensor.unflatten(0, (self.wiring.groups, -1)).transpose(1, 2) if self.wiring.transposed else tensor

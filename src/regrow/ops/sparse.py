@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from regrow.ops import online
+from regrow.ops import perceptron
 from regrow.ops.backend import has_kernel
 from regrow.ops.batch import FORMS, Form
 from regrow.ops.kernels import sparse as kernels
 
-ACTIVATIONS = online.ACTIVATIONS | {
-    "leaky_relu": online.Activation(
+ACTIVATIONS = perceptron.ACTIVATIONS | {
+    "leaky_relu": perceptron.Activation(
         kernels.LEAKY_RELU,
         partial(functional.leaky_relu, negative_slope=kernels.LEAK),
         lambda slopes, values: slopes.where(values > 0, kernels.LEAK * slopes),

@@ -76,6 +76,11 @@ def advance(trace: Tensor, window_sum: Tensor, decay: float, steps: int) -> None
     trace.mul_(decay**steps).add_(window_sum)
 
 
+def advance_mass(mass: Tensor, decay: float, steps: int) -> None:
+    """Moves on a trace of 1s, by which another is corrected for its age."""
+    advance(mass, mass.new_tensor(1 - decay**steps), decay, steps)
+
+
 def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -> None:
     """For each row r in turn, updates only the entries `chosen[:, r]` of `trace` with `values[:, r]`.
 

@@ -8,8 +8,19 @@ from typing import Any
 from regrow.results.settings import ABSENT
 from regrow.results.store import Result
 
-_ORDER = ("schedule", "pruner", "estimator", "generator", "growth", "decorrelator", "steps", "data", "task")
-_GROUPS = ("task", "pruner", "method", "estimator", "generator", "growth")
+_ORDER = (
+    "schedule",
+    "pruner",
+    "estimator",
+    "generator",
+    "growth",
+    "optimizer",
+    "decorrelator",
+    "steps",
+    "data",
+    "task",
+)
+_GROUPS = ("task", "pruner", "method", "estimator", "generator", "growth", "optimizer")
 _OWNERS = {
     "method": "pruner",
     "schedule": "method",
@@ -17,10 +28,11 @@ _OWNERS = {
     "callbacks.pruner": "method",
     "decorrelator": "estimator",
     "callbacks.estimator": "estimator",
+    "callbacks.optimizer": "optimizer",
 }
 """A key that exists only under some options of another, where its name does not show that."""
 
-_IMPLIED = re.compile(r"method|schedule|callbacks\.pruner|.*\.(_target_|version|fingerprint)")
+_IMPLIED = re.compile(r"method|schedule|callbacks\.(pruner|optimizer)|.*\.(_target_|version|fingerprint)")
 """These follow from their owner's option as a rule, so they count as differences only where they do not."""
 
 _PROBLEM = re.compile(
@@ -28,7 +40,7 @@ _PROBLEM = re.compile(
     r"|pruner\.share"
 )
 _LEARNER = re.compile(
-    r"task\.(lr|l2|hidden|wiring|features|activation|batch_size|dropout|input_dropout|drop_connect|batch_norm|label_smoothing"
+    r"task\.(lr|l2|init|hidden|wiring|features|activation|batch_size|dropout|input_dropout|drop_connect|batch_norm|label_smoothing"
     r"|normaliser_decay|variance_floor|window|correlations|test|test_every|optimizer(\..*)?"
     r"|module\.(?!_target_$|version$).*)|(task\.)?data\.batch_size"
 )

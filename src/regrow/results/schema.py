@@ -22,6 +22,7 @@ class Schedule:
     end: Any = None
     amount: Any = None
     scope: Any = None
+    threshold: Any = None
 
 
 @dataclass(kw_only=True)
@@ -67,6 +68,8 @@ class Settings:
     estimator: dict[str, Any]
     generator: dict[str, Any]
     growth: dict[str, Any]
+    optimizer: dict[str, Any] | None = None
+    """Only the plasticity tasks have one by default."""
     decorrelator: Decorrelation | None = None
     schedule: Schedule
     callbacks: dict[str, Any]

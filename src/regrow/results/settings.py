@@ -17,6 +17,7 @@ ARGUMENTS = {
     "callbacks.pruner.merger": "pruner",
     "callbacks.pruner.generator": "generator",
     "callbacks.pruner.growth": "growth",
+    "callbacks.optimizer": "optimizer",
     "callbacks.estimator": "decorrelator",
     "decorrelator.estimator": "estimator",
 }
@@ -71,6 +72,8 @@ def in_effect(config: Mapping[str, Any], versions: Mapping[str, Any], fingerprin
     settings |= {f"{key}.version": version for key, version in versions.items()} | {"data.fingerprint": fingerprint}
     if settings.get("growth") == "none":  # As in the configs that are older than the group.
         del settings["growth"]
+    if settings.get("task") in ("permuted_mnist", "slow_regression"):  # Likewise.
+        settings.setdefault("optimizer", "sgd")
     callback = str(settings.get("callbacks.pruner")).rpartition(".")[2]
     settings["method"], idle = _METHODS.get(callback, callback), idle_groups(config)
     return {key: value for key, value in settings.items() if key.partition(".")[0] not in idle}

@@ -7,7 +7,7 @@ from torch import Tensor
 from regrow.engine import Engine
 from regrow.errors import InputError
 from regrow.views import Choice, Network, Part, Units, View
-from regrow.views.network import Saved, Weights
+from regrow.views.network import Layers, Saved, Weights
 
 
 class Stream:
@@ -23,11 +23,14 @@ class Stream:
     def prunable(self) -> Weights | None:
         return None
 
+    def whole_layers(self) -> Layers | None:
+        return None
+
     def parameter_count(self) -> int:
         raise NotImplementedError
 
 
-class _StreamPart(Part):
+class StreamPart(Part):
     def __init__(self, stream: Stream) -> None:
         self.stream, self.units = stream, stream.units
         self.names = [units.name for units in self.units]
@@ -41,7 +44,7 @@ class _StreamPart(Part):
         return self.stream.position
 
 
-class StreamWeights(_StreamPart, Weights):
+class StreamWeights(StreamPart, Weights):
     """The stream's view shows the weights and their mask themselves, and no copies."""
 
     guarded = False  # The thesis ranks them freely.
@@ -81,7 +84,15 @@ class StreamNetwork(Network):
 
     def units(self, choice: Choice, saved: Saved) -> Part:
         self._check(choice, bool(self.stream.units), "units to replace")
-        return _StreamPart(self.stream)
+        return StreamPart(self.stream)
+
+    def layers(self, choice: Choice, saved: Saved) -> Layers:
+        if (layers := self.stream.whole_layers()) is None:
+            raise InputError(
+                f"{self._name} takes no optimizer and no Reinitializer. They serve the dense plasticity tasks."
+            )
+        self._check(choice, True, "layers")
+        return layers
 
     def parameter_count(self) -> int:
         return self.stream.parameter_count()

@@ -1,70 +1,85 @@
 """The view of a perceptron from `ops.online`, and its hidden units."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from regrow.errors import InputError
 from regrow.ops import ablation, mlp, random
-from regrow.ops.online import Perceptron, Record, weight_path
+from regrow.ops.perceptron import Perceptron, Record
+from regrow.streams.network import Stream, StreamPart
 from regrow.views import View
+from regrow.views.network import Layers
 from regrow.views.state import State
 from regrow.views.units import Consumer, Signals, Units
 
 GAINS = {"relu": math.sqrt(2), "tanh": 5 / 3, "sigmoid": 1.0, "linear": 1.0}
 
 
-def kaiming(keys: Tensor, count: int, fan_in: int, activation: str) -> Tensor:
-    """[S, count, fan_in] uniform weights that keep the variance of the activations."""
-    return random.uniform(keys, 0, count * fan_in, GAINS[activation] * math.sqrt(3 / fan_in)).view(-1, count, fan_in)
+def kaiming_limit(fan_in: float, activation: str) -> float:
+    """Of uniform weights that keep the variance of the activations."""
+    return GAINS[activation] * math.sqrt(3 / fan_in)
+
+
+def uniform_rows(keys: Tensor, count: int, fan_in: int, limit: float) -> Tensor:
+    """[S, count, fan_in]."""
+    return random.uniform(keys, 0, count * fan_in, limit).view(-1, count, fan_in)
 
 
 @dataclass
 class OnlineView(View):
-    """Its layers are those that read hidden units: all but the network's first."""
+    """Its layers are the network's from `first` on: by default, those that read hidden units.
+
+    Before the first window it has no steps and no `record`.
+    """
 
     seeds: tuple[int, ...]
     start: int
     network: Perceptron
     layers: list[tuple[Tensor, Tensor]]
-    initial: list[Tensor]
-    """The weights of the view's layers before the window."""
     x: Tensor
     record: Record
-    lr: float
-    l2: float
+    moments: list[tuple[Tensor, Tensor]]
+    """The optimizer's for each layer, [slots, S, ...], which a new weight starts without."""
+    first: int = 1
     _signals: dict[int, Signals] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.stop, self.shapes = self.start + self.x.shape[1], mlp.shapes(self.network.sizes[1:])
+        self.stop, self.shapes = self.start + self.x.shape[1], mlp.shapes(self.network.sizes[self.first :])
+
+    @cached_property
+    def whole(self) -> "OnlineView":
+        return replace(self, first=0, _signals={})
 
     @property
     def weights(self) -> Tensor:
-        return self.join(lambda layer: self.layers[layer + 1][0])
+        return self.join(lambda layer: self.layers[self.first + layer][0])
 
     @property
     def mask(self) -> Tensor:
-        return torch.ones_like(self.weights, dtype=torch.bool)
+        return self.x.new_ones((len(self.seeds), sum(map(math.prod, self.shapes))), dtype=torch.bool)
 
     @property
     def device(self) -> torch.device:
         return self.x.device
 
     def inputs(self, layer: int) -> Tensor:
-        return self.record.values[layer]
+        return (self.x, *self.record.values)[self.first + layer]
 
     def output_gradients(self, layer: int) -> Tensor:
-        return self.record.slopes[layer + 1]
+        return self.record.slopes[self.first + layer]
 
     def layer_weights(self, layer: int) -> Tensor:
         return self._paths[layer]
 
     def output_change(self, dropped: Tensor, first: int = 0) -> Tensor:
         functions = [*[self.network.activation.function] * (len(self.shapes) - 1), torch.positive]
-        parts = zip(self._paths, self.record.values, self.record.sums[1:], functions, strict=False)
+        inputs = map(self.inputs, range(len(self.shapes)))
+        parts = zip(self._paths, inputs, self.record.sums[self.first :], functions, strict=True)
         return ablation.output_change([ablation.Stage(*part) for part in parts], dropped, first)
 
     def signals(self, layer: int) -> Signals:
@@ -72,24 +87,49 @@ class OnlineView(View):
 
     @cached_property
     def _paths(self) -> list[Tensor]:
-        return [
-            weight_path(initial, self.inputs(layer), self.output_gradients(layer), self.lr, self.l2)[:, :-1]
-            for layer, initial in enumerate(self.initial)
-        ]
+        if not self.record.path:
+            raise InputError(
+                "This criterion follows each weight through every step, which only optimizer=sgd and decorrelated "
+                "allow. Use one of those, or a pruner such as magnitude, contribution or refit."
+            )
+        return [self.record.path(self.first + layer) for layer in range(len(self.shapes))]
+
+
+class OnlineLayers(StreamPart, Layers):
+    """`limits` has each layer's first weights' largest size."""
+
+    def __init__(self, stream: Stream, flat: Callable[[], Tensor], limits: Sequence[float]) -> None:
+        super().__init__(stream)
+        self._flat, self._limits = flat, limits
+        self.units, self.names = (), [f"layer {place + 1}" for place in range(len(limits))]
+
+    @property
+    def view(self) -> OnlineView:
+        assert isinstance(self.stream.view, OnlineView)
+        return self.stream.view.whole
+
+    @property
+    def widths(self) -> list[int]:
+        return [inputs + 1 for inputs in self.view.network.sizes[:-1]]
+
+    def parameters(self) -> Tensor:
+        return self._flat().clone()
+
+    def redraw(self, chosen: Tensor, draws: Tensor) -> None:
+        view = self.view
+        for layer, (new, values) in enumerate(zip(view.split(chosen), view.split(draws), strict=True)):
+            weights = view.layers[layer][0]
+            weights.copy_(torch.where(new, values * self._limits[layer], weights))
+            view.moments[layer][0].masked_fill_(new, 0)
 
 
 class OnlineUnits(Units):
-    """`latest()` gives the latest window."""
+    """`latest()` gives the latest window, and `limit` is the largest size of a new incoming weight."""
 
     def __init__(
-        self,
-        latest: Callable[[], OnlineView],
-        seeds: tuple[int, ...],
-        sizes: tuple[int, ...],
-        layer: int,
-        activation: str,
+        self, latest: Callable[[], OnlineView], seeds: tuple[int, ...], sizes: tuple[int, ...], layer: int, limit: float
     ) -> None:
-        self._latest, self.seeds, self.layer, self.activation = latest, seeds, layer, activation
+        self._latest, self.seeds, self.layer, self._limit = latest, seeds, layer, limit
         self.name, (self.fan_in, self.count, self.fan_out) = f"hidden layer {layer + 1}", sizes[layer : layer + 3]
 
     @property
@@ -113,11 +153,14 @@ class OnlineUnits(Units):
         return self.view.record.outgoing(self.layer) / self.fan_out
 
     def draw(self, keys: Tensor, count: int) -> Tensor:
-        return kaiming(keys, count, self.fan_in, self.activation)
+        return uniform_rows(keys, count, self.fan_in, self._limit)
 
     def replace(self, chosen: Tensor, incoming: Tensor) -> None:
         (weights, bias), (onward, _) = self.view.layers[self.layer : self.layer + 2]
         weights[chosen], bias[chosen], onward.mT[chosen] = incoming, 0, 0
+        (weights, bias), (onward, _) = self.view.moments[self.layer : self.layer + 2]
+        for moments in (weights, bias, onward.mT) if len(weights) else ():
+            moments[:, chosen] = 0
 
     def examples(self) -> State:
         inputs = self.view.inputs(self.layer - 1) if self.layer else self.view.x

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from regrow.errors import InputError
-from regrow.ops import mlp, random, selection, traces
+from regrow.ops import mlp, random, selection
 from regrow.ops.batch import Form
 from regrow.ops.sparse import SparsePerceptron, Window, Wiring
 from regrow.streams.network import Stream, StreamWeights
@@ -156,12 +156,6 @@ class SparseView(View):
     def outer(self, layer: int, by_output: Tensor, by_input: Tensor) -> Tensor:
         rows, columns, _ = self._learner.network.layers(self._learner.wiring)[layer]
         return (by_output[:, 0].gather(1, rows) * by_input[:, 0].gather(1, columns))[:, None, None]
-
-    def add_gradient(self, total: Tensor, first: int) -> None:
-        steps = slice(max(0, first - self.start), None)
-        for layer, own in enumerate(mlp.matrices(total, self.matrix_shapes)):
-            [block] = self.blocks(layer, gradients=True)
-            traces.add_products(own[:, None], block.outputs[:, :, steps], block.inputs[:, :, steps])
 
     def among_absent(self, scores: Tensor) -> Tensor:
         return scores.nan_to_num_().scatter_(1, self._learner.positions(), torch.inf)

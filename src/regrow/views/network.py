@@ -61,6 +61,11 @@ class Part(ABC):
         return False
 
     @property
+    def changeable(self) -> Sequence[bool]:
+        """For each layer, whether a method may change it now."""
+        return [True] * len(self.names)
+
+    @property
     @abstractmethod
     def position(self) -> int:
         """The steps that it has been through."""
@@ -100,11 +105,6 @@ class Weights(Part):
         return self.sizes
 
     @property
-    def changeable(self) -> Sequence[bool]:
-        """For each layer, whether a method may change it now."""
-        return [True] * len(self.names)
-
-    @property
     def kernel_sizes(self) -> Sequence[int]:
         """For each layer, how many consecutive weights of a row read one input channel."""
         return [1] * len(self.names)
@@ -119,6 +119,23 @@ class Weights(Part):
     def restore(self, positions: Tensor, values: Tensor) -> Tensor:
         """The weights come back with these `values`. Returns their places among the view's."""
         raise NotImplementedError
+
+
+class Layers(Part):
+    """Whole layers, with their biases, for a method that changes how they learn. P counts all their parameters."""
+
+    @property
+    @abstractmethod
+    def widths(self) -> Sequence[int]:
+        """Each layer's inputs, and one more if it has a bias."""
+
+    @abstractmethod
+    def parameters(self) -> Tensor:
+        """A copy [S, P], in the layout that a rule's memory has."""
+
+    @abstractmethod
+    def redraw(self, chosen: Tensor, draws: Tensor) -> None:
+        """The `chosen` weights start anew. Their `draws` from U(-1, 1) are scaled as at first. Both are [S, W]."""
 
 
 class Network(ABC):
@@ -140,6 +157,9 @@ class Network(ABC):
     @abstractmethod
     def units(self, choice: Choice, saved: Saved) -> Part:
         """Layers of hidden units. The part's view is of the layers that read them."""
+
+    @abstractmethod
+    def layers(self, choice: Choice, saved: Saved) -> Layers: ...
 
     @abstractmethod
     def parameter_count(self) -> int:

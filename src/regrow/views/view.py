@@ -107,6 +107,10 @@ class View(ABC):
         """Into how many equal groups the layer's rows fall that may read different inputs, as in a convolution's."""
         return 1
 
+    def input_groups(self, layer: int, most: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+        """Row groups, and their inputs [S, G, N, inputs]. A step with more than `most` rows may show only some."""
+        yield slice(None), self.inputs(layer)[:, None]
+
     def blocks(self, layer: int, gradients: bool) -> Iterator[Block]:
         """The layer's inputs, with the `gradients` at its outputs or else their sums."""
         outputs = self.output_gradients(layer) if gradients else self.sums(layer)
@@ -130,7 +134,10 @@ class View(ABC):
 
     def add_gradient(self, total: Tensor, first: int) -> None:
         """Adds to `total` [S, D] the gradients of the window's steps from `first` on, at absent weights too."""
-        total += self.gradient()
+        steps = slice(max(0, first - self.start), None)
+        for layer, own in enumerate(mlp.matrices(total, self.matrix_shapes)):
+            [block] = self.blocks(layer, gradients=True)
+            traces.add_products(own[:, None], block.outputs[:, :, steps], block.inputs[:, :, steps])
 
     def against_unpruned(self) -> "View":
         """The same window, with the squared distance from the unpruned network's outputs as its loss."""

@@ -8,9 +8,37 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from regrow.ops.kernels import ablation, batch, draws, features, frozen, layout, masks, sparse, traces, training
+    from regrow.ops.kernels import (
+        ablation,
+        batch,
+        draws,
+        elementwise,
+        factored,
+        features,
+        frozen,
+        layout,
+        masks,
+        online,
+        sparse,
+        traces,
+        training,
+    )
 
-__all__ = ["ablation", "batch", "draws", "features", "frozen", "layout", "masks", "sparse", "traces", "training"]
+__all__ = [
+    "ablation",
+    "batch",
+    "draws",
+    "elementwise",
+    "factored",
+    "features",
+    "frozen",
+    "layout",
+    "masks",
+    "online",
+    "sparse",
+    "traces",
+    "training",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

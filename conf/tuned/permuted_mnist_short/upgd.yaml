@@ -1,0 +1,4 @@
+# @package _global_
+# As published.
+task:
+  lr: 0.01

@@ -1,0 +1,101 @@
+"""A torch model's layers with their biases, for the methods that change how they learn."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from regrow.driver.parts import ModelPart
+from regrow.errors import InputError
+from regrow.models.layers import parameters_of
+from regrow.models.optimizers import restarting
+from regrow.models.weights import Weight
+from regrow.ops.updates import Layer, Rule
+from regrow.views.network import Layers
+
+
+class ModelLayers(ModelPart, Layers):
+    """A bias belongs to its layer if the same optimizer trains both."""
+
+    @cached_property
+    def _biases(self) -> list[Tensor | None]:
+        held = [set(map(id, parameters_of(optimizer))) for optimizer in self.network.optimizers]
+
+        def bias_of(weight: Weight) -> Tensor | None:
+            bias = weight.bias
+            together = any({id(bias), id(weight.parameter)} <= ids for ids in held)
+            return bias if bias is not None and together and self.trained(bias) else None
+
+        return list(map(bias_of, self.weights))
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        """Those that train any of the layers."""
+        own = set(map(id, self.touched))
+        return [each for each in self.network.optimizers if not own.isdisjoint(map(id, parameters_of(each)))]
+
+    @property
+    def widths(self) -> list[int]:
+        return [inputs + (bias is not None) for (_, inputs), bias in zip(self.shapes, self._biases, strict=True)]
+
+    def parameters(self) -> Tensor:
+        layers = zip(self.weights, self._biases, strict=True)
+        return torch.cat([_joined(weight, weight.parameter, bias).flatten(1) for weight, bias in layers], dim=1)
+
+    @contextmanager
+    def updating(self, optimizer: Optimizer, rule: Rule) -> Iterator[list[Layer]]:
+        """The layers that the optimizer's update moves. What the rule changes in them goes back into the model."""
+        groups = {id(parameter): group for group in optimizer.param_groups for parameter in group["params"]}
+        scale = getattr(optimizer, "grad_scale", None)  # A fused optimizer unscales the gradients itself.
+        sizes = [outputs * width for (outputs, _), width in zip(self.shapes, self.widths, strict=True)]
+        layers = []
+        for place, memory in enumerate(rule.memory.split(sizes, dim=2)):
+            weight, bias = self.weights[place], self._biases[place]
+            if (group := groups.get(id(weight.parameter))) and (gradient := weight.parameter.grad) is not None:
+                if gradient.is_sparse:
+                    raise InputError(f"{weight.name} has sparse gradients. Put it in `exclude`, or make them dense.")
+                slope = None if bias is None else torch.zeros_like(bias) if bias.grad is None else bias.grad
+                values, gradients = _joined(weight, weight.parameter, bias), _joined(weight, gradient, slope)
+                gradients = gradients if scale is None else gradients / scale
+                own = memory.unflatten(2, values.shape[1:])
+                layers.append(Layer(place, values, gradients, own, weight.shape[1], float(group["lr"])))
+        versions = [(layer.weights._version, layer.gradients._version) for layer in layers]
+        yield layers
+        for layer, (of_weights, of_gradients) in zip(layers, versions, strict=True):
+            weight, bias = self.weights[layer.place], self._biases[layer.place]
+            if layer.weights._version != of_weights:
+                _write(weight, layer.weights, weight.parameter, bias)
+            if layer.gradients._version != of_gradients:
+                gradients = layer.gradients if scale is None else layer.gradients * scale
+                _write(weight, gradients, weight.parameter.grad, None if bias is None else bias.grad)
+
+    def redraw(self, chosen: Tensor, draws: Tensor) -> None:
+        """By PyTorch's default, U(-b, b) with b = 1 / sqrt(fan-in)."""
+        layers = zip(self.weights, chosen[0].split(self.sizes), draws[0].split(self.sizes), strict=True)
+        for weight, own, values in layers:
+            if (new := weight.shaped(own)).any():
+                self._renew(weight, new, weight.shaped(values)[new] / math.sqrt(weight.shape[1]))
+
+    def _renew(self, weight: Weight, new: Tensor, values: Tensor) -> None:
+        twins: Sequence[Tensor] = [twin for average in self.network.averages for twin in average.weight(weight)]
+        with restarting(weight.parameter, self.network.optimizers, lambda tensor: (tensor, new)):
+            for tensor in weight.parameter, *twins:
+                tensor[new.to(tensor.device)] = values.to(tensor)
+
+
+def _joined(weight: Weight, tensor: Tensor, bias: Tensor | None) -> Tensor:
+    """A copy [1, outputs, width], in at least float32."""
+    columns = [weight.matrix(tensor.detach()), *([] if bias is None else [bias.detach()[:, None]])]
+    return torch.cat(columns, dim=1).to(torch.promote_types(tensor.dtype, torch.float32))[None]
+
+
+def _write(weight: Weight, joined: Tensor, tensor: Tensor | None, bias: Tensor | None) -> None:
+    if tensor is not None:
+        target = weight.oriented(tensor)
+        target.copy_(joined[0, :, : weight.shape[1]].reshape(target.shape))
+    if bias is not None:
+        bias.copy_(joined[0, :, -1])

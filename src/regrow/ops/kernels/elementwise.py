@@ -1,0 +1,200 @@
+"""The kernel of `ops.online` for rules that move every weight at every step. `regrow.optimizers` states them."""
+
+import numpy as np
+
+from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
+from regrow.ops.kernels.draws import below, bits
+from regrow.ops.kernels.online import (
+    INCOMING,
+    INPUTS,
+    OUTGOING,
+    OUTPUTS,
+    RELU,
+    SLOPES,
+    SUMS,
+    UNITS_AT,
+    VALUES,
+    WIDTH,
+    activate,
+    derivative,
+    list_active,
+    measure,
+    note,
+    output_slopes,
+    weighted_rows,
+)
+from regrow.ops.kernels.simd import (
+    LANES,
+    Vector,
+    at_least,
+    at_most,
+    element,
+    fma,
+    load,
+    magnitude,
+    sigmoid,
+    splat,
+    sqrt,
+    store,
+    total,
+    where_positive,
+    zeros,
+)
+from regrow.ops.updates import ADAM, CLIP, GATE, PERTURB, PULL
+
+_TINY = 1e-30
+
+
+@inlined
+def _traced(memory: Array, at: int, decay: np.float32, increment: Vector) -> Vector:
+    """A trace that nothing feeds would fade into denormal numbers, which are slow."""
+    trace = fma(splat(decay), load(memory, at), increment)
+    trace = where_positive(magnitude(trace) - splat(_TINY), trace)
+    store(memory, at, trace)
+    return trace
+
+
+@helper
+def _trace_utilities(u: Array, w: Array, plan: Array, levels: Array, slopes: Array, decay: float) -> float:
+    """Moves the trace of -w * g on, and returns its largest value."""
+    largest, lanes, kept = splat(_TINY), np.empty(LANES, np.float32), np.float32(decay)
+    for layer in range(len(plan)):
+        inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
+        for j in range(inputs + 1):
+            factor = splat((decay - 1) * element(levels, rows_at + j))
+            for column in range(0, outputs, LANES):
+                at = weights_at + j * width + column
+                increment = factor * load(slopes, units_at + column) * load(w, at)
+                largest = at_least(largest, _traced(u, at, kept, increment))
+    store(lanes, 0, largest)
+    return lanes.max()
+
+
+@inlined
+def _moved(code: int, c: tuple[np.float32, ...], w: Vector, g: Vector, noise: Vector, memory: Array, at: int) -> Vector:
+    """`c` has the share of w that stays, minus the step size, and then the rule's own constants."""
+    if code == PULL:
+        g = fma(splat(c[2]), w - load(memory, at), g)
+    elif code == PERTURB:
+        g = fma(splat(c[2]), noise, g)
+    elif code == GATE:
+        g = fma(splat(c[2]), noise, g) * sigmoid(splat(c[3]) * load(memory, at))
+    elif code == ADAM:
+        mean = _traced(memory, at, c[2], splat(c[3]) * g)
+        square = _traced(memory, len(memory) // 2 + at, c[4], splat(c[5]) * g * g)
+        g = mean / (sqrt(square) + splat(c[6]))
+    w = fma(splat(c[1]), g, splat(c[0]) * w)
+    return at_most(at_least(w, splat(-c[2])), splat(c[2])) if code == CLIP else w
+
+
+@helper
+def _constants(c: Array, code: int, settings: Array, lr: float, l2: float, step: int, fan_in: int, top: float) -> None:
+    c[0], c[1], c[2] = 1 - lr * l2, -lr, settings[0]
+    if code == CLIP:
+        c[2] = settings[0] / np.sqrt(fan_in)
+    elif code == ADAM:
+        correction = np.sqrt(1 - settings[1] ** step)
+        c[1], c[6] = -lr * correction / (1 - settings[0] ** step), settings[2] * correction
+        c[3], c[4], c[5] = 1 - settings[0], settings[1], 1 - settings[1]
+    elif code != PULL:
+        c[0] *= 1 - lr * settings[1]
+        c[3] = -1 / ((1 - settings[2] ** step) * top) if code == GATE else 0
+
+
+@helper
+def _descend(
+    record: Array,
+    w: Array,
+    plan: Array,
+    x: Array,
+    y: Array,
+    activation: int,
+    lr: float,
+    l2: float,
+    start: int,
+    code: int,
+    settings: Array,
+    memory: Array,
+    table: Array,
+    keys: Array,
+) -> None:
+    layers, room = len(plan), plan[-1, UNITS_AT] + plan[-1, WIDTH]
+    sums, values, slopes, incoming, outgoing = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
+    levels, live, constants = np.ones(plan[:, INPUTS].sum() + layers, np.float32), zeros(room), zeros(7)
+    active, sources = np.empty(len(levels), np.uint32), np.empty(len(levels), np.float32)
+    for layer in range(layers):
+        live[plan[layer, UNITS_AT] :][: plan[layer, OUTPUTS]] = 1
+    measure(w, plan, incoming, outgoing, 1.0)
+    for t in range(len(x)):
+        for layer in range(layers):
+            inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
+            given = x[t] if layer == 0 else values[plan[layer - 1, UNITS_AT] :]
+            for j in range(inputs):
+                levels[np.uint64(rows_at + j)] = element(given, j)
+            if layer or t == 0:  # Later steps' first sums are made while the weights move.
+                count = list_active(active, sources, levels, rows_at, inputs + 1, np.float32(0), False)
+                for column in range(0, outputs, LANES):
+                    summed = weighted_rows(splat(0.0), w, weights_at + column, width, active, sources, count)
+                    store(sums, units_at + column, summed)
+            for at in range(units_at, units_at + outputs, LANES):
+                store(values, at, load(sums, at) if layer == layers - 1 else activate(load(sums, at), activation))
+            note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
+            note(record, VALUES, values, 1.0, plan, layer, t, len(x))
+            note(record, INCOMING, incoming, 1.0, plan, layer, t, len(x))
+            note(record, OUTGOING, outgoing, 1.0, plan, layer, t, len(x))
+        output_slopes(slopes, sums, plan[-1, UNITS_AT], plan[-1, OUTPUTS], y[t])
+        for layer in range(layers - 1, -1, -1):
+            inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
+            note(record, SLOPES, slopes, 1.0, plan, layer, t, len(x))
+            for j in range(inputs if layer else 0):
+                back, level = splat(0.0), levels[rows_at + j]
+                for column in range(0, outputs if level != 0 or activation != RELU else 0, LANES):
+                    back = fma(load(w, weights_at + j * width + column), load(slopes, units_at + column), back)
+                slopes[plan[layer - 1, UNITS_AT] + j] = total(back) * derivative(level, activation)
+        step = start + t + 1
+        top = _trace_utilities(memory, w, plan, levels, slopes, settings[2]) if code == GATE else 0.0
+        sums[:], incoming[:], following = 0, 0, x[min(t + 1, len(x) - 1)]
+        for layer in range(layers):
+            inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
+            _constants(constants, code, settings, lr, l2, step, inputs, top)
+            c = constants[0], constants[1], constants[2], constants[3], constants[4], constants[5], constants[6]
+            for j in range(inputs + 1):
+                run = below(bits(keys[layer], step * (inputs + 1) + j), len(table) // 2)
+                level, size, is_input = splat(levels[rows_at + j]), splat(0.0), splat(np.float32(j < inputs))
+                ahead = splat(following[j] if layer == 0 and j < inputs else 1)
+                for column in range(0, outputs, LANES):
+                    at, unit = weights_at + j * width + column, units_at + column
+                    noise = load(table, run + column) * load(live, unit) if code in (PERTURB, GATE) else level
+                    new = _moved(code, c, load(w, at), level * load(slopes, unit), noise, memory, at)
+                    store(w, at, new)
+                    store(incoming, unit, fma(is_input, magnitude(new), load(incoming, unit)))
+                    if layer == 0:
+                        store(sums, unit, fma(ahead, new, load(sums, unit)))
+                    else:
+                        size = size + magnitude(new)
+                if layer and j < inputs:
+                    outgoing[plan[layer - 1, UNITS_AT] + j] = total(size)
+
+
+@kernel
+def descend(
+    record: Array,
+    w: Array,
+    plan: Array,
+    x: Array,
+    y: Array,
+    activation: int,
+    lr: float,
+    l2: float,
+    start: int,
+    code: int,
+    settings: Array,
+    memory: Array,
+    table: Array,
+    keys: Array,
+) -> None:
+    """`memory` is [S, slots * parameters]. `table` and `keys` [S, layers] are those of `ops.noise`."""
+    for s in prange(len(x)):
+        _descend(
+            record[s], w[s], plan, x[s], y[s], activation, lr, l2, start, code, settings, memory[s], table[s], keys[s]
+        )

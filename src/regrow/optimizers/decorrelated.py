@@ -1,0 +1,140 @@
+"""Keeps the correlated units, and decorrelates their learning (Shah 2023, ch. 7)."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from regrow.engine.schedules import Periodic
+from regrow.errors import fraction, positive, whole
+from regrow.models.layers import Selection
+from regrow.ops import directions, random, regression
+from regrow.ops.updates import Factored, Layer, Preconditioner
+from regrow.optimizers.base import UpdateRule
+from regrow.views import Field, Needs, View
+from regrow.views.state import Fields, State, States
+
+_SPARE = 4
+"""Directions that are followed beyond the rank, so that the last ones that count are accurate."""
+_LEAST_SHARE = 0.005
+"""Of the trace of C. No direction is shrunk below it, or inputs of low rank would stop all learning."""
+_MOST_GAIN = 10.0
+_ROWS = 256
+"""About as many of a step's examples and positions are looked at."""
+
+
+class Decorrelated(UpdateRule):
+    """In each layer's gradient d * x', replaces the input x by P * x. The forward pass stays as it is.
+
+    C holds the recent second moments of x, which ends in a 1 if there is a bias. P shrinks C's `rank` leading
+    directions to the size of the next one. It is then scaled, by at most 10, so that x' P x has the mean of x' x.
+    So a step moves its own example's output as far as before, and those of the others less.
+
+    This is a low-rank form of the input factor of K-FAC (Martens and Grosse, 2015), which FOOF (Benzing, 2022) uses
+    alone. P comes from past steps only. For a convolution, x is a patch.
+
+    Args:
+        rank: How many directions are shrunk. Far more than the default amplify noise.
+        every: Steps between estimates of P. Until the first, P changes nothing.
+        decay: Of C, at each estimate.
+        first_gain: A further factor on the first layer's P.
+        first_l2: More weight decay for the first layer. Where the inputs change their meaning, it forgets the old one.
+        layers: Names, patterns or types. By default, all that an optimizer trains, but for embeddings.
+        seed: Of the first directions. By default, torch's initial seed.
+        exclude: Names, patterns or types of layers to leave alone.
+
+    Example:
+        >>> _ = train(model, decorrelated := Decorrelated(rank=2, every=5))
+        >>> first, second = decorrelated.preconditioners
+        >>> second.basis.shape  # Seeds, groups of rows, 16 inputs and a bias, and the rank.
+        torch.Size([1, 1, 17, 2])
+    """
+
+    def __init__(
+        self,
+        rank: int = 12,
+        every: int = 100,
+        decay: float = 0.5,
+        first_gain: float = 1.0,
+        first_l2: float = 0.0,
+        layers: Selection = None,
+        seed: int | None = None,
+        exclude: Selection = None,
+    ) -> None:
+        super().__init__(layers, seed, exclude)
+        self.rank, self.schedule = whole("rank", rank, least=0), Periodic(every)
+        self.decay = fraction("decay", decay, zero=True)
+        self.first_gain, self.first_l2 = positive("first_gain", first_gain), positive("first_l2", first_l2, zero=True)
+
+    @property
+    def preconditioners(self) -> list[Preconditioner]:
+        """Each layer's P."""
+        return [_preconditioner(state) for state in self._layer_states(self.state)]
+
+    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+        for layer in layers:
+            _preconditioner(self.state[f"layer {layer.place}"]).apply_(layer.gradients)
+            if self.first_l2 and not layer.place:
+                layer.gradients.add_(layer.weights, alpha=self.first_l2)
+
+    def for_kernel(self) -> Factored:
+        return Factored(own := self.preconditioners, [self.first_l2, *[0.0] * (len(own) - 1)])
+
+    def needs(self, step: int) -> Needs:
+        return Needs.INPUTS
+
+    def next_event(self, step: int) -> int:
+        return self.schedule.next_event(step)
+
+    def initial(self, view: View) -> Mapping[str, Fields]:
+        states = dict(super().initial(view))
+        for layer, width in enumerate(self.part.widths):
+            keys, groups = random.keys(view.seeds, f"directions of layer {layer}"), view.row_groups(layer)
+            basis = directions.random_basis(keys, groups, width, min(width, self.rank + _SPARE)).to(view.device)
+            states[f"layer {layer}"] = {
+                "basis": Field(basis, "none"),
+                "cuts": Field(basis.new_zeros((*basis.shape[:2], min(width - 1, self.rank))), "none"),
+                "gain": Field(basis.new_ones(basis.shape[:2]), "none"),
+                "products": torch.zeros_like(basis),
+                "trace": basis.new_zeros(basis.shape[:2]),
+            }
+        return states
+
+    def observe(self, state: States, view: View) -> None:
+        for layer, own in enumerate(self._layer_states(state)):
+            for groups, rows in view.input_groups(layer, _ROWS):
+                if count := rows.shape[2]:
+                    products, squares = directions.moments(rows, own["basis"][:, groups])
+                    own["products"][:, groups].add_(products, alpha=view.steps / count)
+                    own["trace"][:, groups].add_(squares, alpha=view.steps / count)
+
+    def act(self, view: View) -> None:
+        if self.schedule.due(view.stop):
+            self.part.require_observed()
+            with regression.blas_threads(1):
+                for state in (states := self._layer_states(self.state)):
+                    self._estimate(state)
+            states[0]["gain"].mul_(self.first_gain)
+
+    def shortfall(self, steps: int) -> str | None:
+        if self.schedule.first >= steps:
+            return f"changes nothing before step {self.schedule.first:,}, and the run has {steps:,}. Lower `every`."
+        return None
+
+    def _estimate(self, state: State) -> None:
+        values, vectors = directions.eigenpairs(state["basis"], state["products"])
+        rank, trace = state["cuts"].shape[2], state["trace"].cpu()
+        leading, target = values[..., :rank], torch.maximum(values[..., rank], _LEAST_SHARE * trace)[..., None]
+        excess = (leading - target).clamp_(min=0)
+        state["cuts"].copy_((excess / leading).nan_to_num_(0))
+        state["gain"].copy_((1 - excess.sum(dim=2) / trace).nan_to_num_(1).clamp_(min=1 / _MOST_GAIN).reciprocal_())
+        state["basis"].copy_(vectors)
+        state["products"].copy_(vectors.mul_(self.decay * values[:, :, None]))
+        state["trace"].mul_(self.decay)
+
+    @staticmethod
+    def _layer_states(states: States) -> list[State]:
+        return [state for name, state in states.items() if name.startswith("layer ")]
+
+
+def _preconditioner(state: State) -> Preconditioner:
+    return Preconditioner(state["basis"][..., : state["cuts"].shape[2]], state["cuts"], state["gain"])
