@@ -85,7 +85,7 @@ def test_the_sizes_of_the_weights_are_those_that_each_example_met(path, data_dir
     task = digits(data_dir, steps=35, l2=0.5 * (name == "Decorrelated"))
     weights = matrices(task, 0)
     step = per_step(name or "Sgd", task.lr, weights, 2, task.l2)
-    fit(task, *([getattr(optimizers, name)(**RULES[name])] if name else []))
+    fit(task, GenerateAndTest(Adaptable()), *([getattr(optimizers, name)(**RULES[name])] if name else []))
     for t, (x, y) in enumerate(examples(task, 0, 50), -task.view.start):
         for n in range(2) if t >= 0 else ():
             np.testing.assert_allclose(task.view.record.incoming(n)[0, t], weights[n][:, :-1].abs().sum(1), 1e-3)

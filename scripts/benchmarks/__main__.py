@@ -4,13 +4,27 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import callbacks, device, library, one_shot, own_task, rewiring, safety, shrinking, streams, wide
+from benchmarks import (
+    callbacks,
+    device,
+    library,
+    one_shot,
+    optimizers,
+    own_task,
+    rewiring,
+    safety,
+    shrinking,
+    streams,
+    wide,
+)
 from benchmarks.commands import Bench
 
 PARTS = {
     "pruning": streams.pruning,
     "synthetic": streams.synthetic,
     "plasticity": streams.plasticity,
+    "optimizers": optimizers.on_streams,
+    "optimizers_on_models": optimizers.on_models,
     "rewiring": rewiring.rates,
     "training": streams.training,
     "cores": streams.cores,

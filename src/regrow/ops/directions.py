@@ -12,9 +12,10 @@ from torch.nn import functional
 from regrow.ops import kernels, random
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels.padding import padded
+from regrow.ops.regression import Floats
 
-_SHIFT = 1e-5
-"""Of the largest product. It keeps Q' C Q definite, whatever float32 has rounded, and is taken off again."""
+_SHIFT = 1e-6
+"""Of the trace of Q' C Q. It keeps that definite, whatever float32 has rounded, and is taken off again."""
 
 
 def random_basis(keys: Tensor, groups: int, width: int, count: int) -> Tensor:
@@ -35,15 +36,17 @@ def moments(rows: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     return rows.mT @ (rows @ basis), rows.square().sum(dim=(2, 3))
 
 
-def eigenpairs(basis: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
-    """From Q and C Q [..., width, count]: the eigenvalues, largest first, and their vectors. Both are on the CPU."""
-    q, y = basis.cpu().double().numpy(), moved.cpu().double().numpy()
-    largest = np.abs(y).max(axis=(-2, -1), keepdims=True)
-    if not (usable := np.isfinite(largest) & (largest > 0)).all():  # A layer that met nothing, or a diverged one.
-        y, largest = np.where(usable, y, 0), np.where(usable, largest, 1e-30)
-    y += (shift := _SHIFT * largest) * q
-    inner, axes = np.linalg.eigh(q.mT @ y)
-    half = y @ (axes / np.sqrt(np.maximum(inner[..., None, :], shift)))
-    values, turn = (own[..., ::-1] for own in np.linalg.eigh(half.mT @ half))
-    vectors = half @ (turn / np.sqrt(values)[..., None, :])
-    return torch.from_numpy((values - shift[..., 0]).clip(0)).float(), torch.from_numpy(vectors).float()
+def eigenpairs(basis: Tensor, moved: Tensor) -> tuple[Floats, Floats]:
+    """From Q and C Q [..., width, count]: the eigenvalues, largest first, and their vectors."""
+    q, y = basis.cpu().numpy().astype(float), moved.cpu().numpy().astype(float)
+    with np.errstate(invalid="ignore"):
+        inner = q.mT @ y
+    size = np.trace(inner, axis1=-2, axis2=-1)[..., None, None]
+    if not (usable := np.isfinite(size) & (size > 0)).all():  # A layer that met nothing, or a diverged one.
+        y, inner, size = np.where(usable, y, 0), np.where(usable, inner, 0), np.where(usable, size, 1e-30)
+    y += (shift := _SHIFT * size) * q
+    scales, axes = np.linalg.eigh(inner)
+    root = axes / np.sqrt(scales[..., None, :].clip(0) + shift)
+    values, turn = (own[..., ::-1] for own in np.linalg.eigh(root.mT @ (y.mT @ y) @ root))
+    values = np.maximum(values, shift[..., 0] / 2)
+    return (values - shift[..., 0]).clip(0), y @ (root @ turn / np.sqrt(values)[..., None, :])

@@ -30,6 +30,8 @@ class Descent:
     network: Perceptron
     lr: float
     l2: float
+    measured: bool = True
+    """Whether anyone may ask for the sizes of the weights. Some rules take another pass at each step for them."""
 
     def run(self, parameters: Tensor, x: Tensor, y: Tensor, rule: Rule | None = None, start: int = 0) -> Record:
         """In place, over `x` [S, N, inputs] and `y` [S, N], which follow `start` earlier steps."""
@@ -37,7 +39,7 @@ class Descent:
         if isinstance(form, Factored) or (rule is None and form is None):
             retracer = Retracer(self.network, parameters.clone(), self.lr, self.l2, form)
         if not has_kernel(parameters) or (rule and not form):
-            fields = self._in_torch(parameters, x, y, rule, start, measured=not retracer)
+            fields = self._in_torch(parameters, x, y, rule, start, self.measured and not retracer)
         elif rule and isinstance(form, Elementwise):
             fields = self._elementwise(parameters, x, y, form, rule.seeds, start)
         elif retracer and (form or self.network.background):
@@ -49,10 +51,11 @@ class Descent:
         sums, values, slopes, *sizes = fields
         if retracer:
             retracer.inputs, retracer.slopes = (x, *values), slopes
-        if retracer and not sizes:
-            return Record(sums, values, slopes, retracer.incoming, retracer.outgoing, retracer.path)
+            if not sizes:
+                return Record(sums, values, slopes, retracer.incoming, retracer.outgoing, retracer.path)
+        incoming, outgoing = sizes or ((), ())
         path = retracer.path if retracer else None
-        return Record(sums, values, slopes, sizes[0].__getitem__, sizes[1].__getitem__, path)
+        return Record(sums, values, slopes, incoming.__getitem__, outgoing.__getitem__, path)
 
     def _room(self, x: Tensor, fields: int) -> Tensor:
         return x.new_empty((len(x), fields, sum(x.shape[1] * count + LANES for count in self.network.sizes[1:])))
@@ -78,7 +81,7 @@ class Descent:
     def _elementwise(
         self, parameters: Tensor, x: Tensor, y: Tensor, rule: Elementwise, seeds: tuple[int, ...], start: int
     ) -> _Fields:
-        network, flat = self.network, self._room(x, 5)
+        network, flat = self.network, self._room(x, 5 if self.measured else 3)
         own = rule.code, np.array(rule.settings, float), rule.memory.flatten(1)
         table = noise.table(seeds, noise.period(max(network.sizes[1:])), x.device)
         draws = table, _noise_keys(seeds, len(network.plan))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from regrow.engine.schedules import Periodic
@@ -122,14 +123,17 @@ class Decorrelated(UpdateRule):
 
     def _estimate(self, state: State) -> None:
         values, vectors = directions.eigenpairs(state["basis"], state["products"])
-        rank, trace = state["cuts"].shape[2], state["trace"].cpu()
-        leading, target = values[..., :rank], torch.maximum(values[..., rank], _LEAST_SHARE * trace)[..., None]
-        excess = (leading - target).clamp_(min=0)
-        state["cuts"].copy_((excess / leading).nan_to_num_(0))
-        state["gain"].copy_((1 - excess.sum(dim=2) / trace).nan_to_num_(1).clamp_(min=1 / _MOST_GAIN).reciprocal_())
-        state["basis"].copy_(vectors)
-        state["products"].copy_(vectors.mul_(self.decay * values[:, :, None]))
-        state["trace"].mul_(self.decay)
+        rank, trace = state["cuts"].shape[2], np.nan_to_num(state["trace"].cpu().numpy()).clip(min=1e-30)
+        leading, target = values[..., :rank], np.maximum(values[..., rank], _LEAST_SHARE * trace)[..., None]
+        excess = (leading - target).clip(0)
+        found = {
+            "cuts": excess / np.maximum(leading, target),
+            "gain": 1 / (1 - excess.sum(axis=2) / trace).clip(1 / _MOST_GAIN),
+            "basis": vectors,
+            "products": vectors * (self.decay * values[:, :, None]),
+            "trace": self.decay * trace,
+        }
+        state |= {name: torch.from_numpy(own.astype(np.float32)).to(state[name].device) for name, own in found.items()}
 
     @staticmethod
     def _layer_states(states: States) -> list[State]:

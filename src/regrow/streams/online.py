@@ -27,7 +27,7 @@ def kaiming_limit(fan_in: float, activation: str) -> float:
 
 def uniform_rows(keys: Tensor, count: int, fan_in: int, limit: float) -> Tensor:
     """[S, count, fan_in]."""
-    return random.uniform(keys, 0, count * fan_in, limit).view(-1, count, fan_in)
+    return random.uniform(keys, 0, count * fan_in, limit).view(len(keys), count, fan_in)
 
 
 @dataclass

@@ -111,10 +111,11 @@ class OnlineTask(StreamTask):
 
     def on_fit_start(self) -> None:
         self._layers, self._rule = self.network.layers(self.flat), None
-        self._descent = Descent(self.network, self.lr, self.l2)
+        methods = self.engine.methods if self.engine else ()
+        self._descent = Descent(self.network, self.lr, self.l2, any(method.part.units for method in methods))
         self._moments = self.network.layers(self.flat[None][:0])
         self._show(self.position, self.flat[:, :0, None], None)
-        for method in self.engine.methods if self.engine else ():
+        for method in methods:
             if rule := method.as_rule():
                 method.prepare()  # The first window needs its state.
                 self._rule = rule

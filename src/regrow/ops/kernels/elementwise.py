@@ -87,6 +87,37 @@ def _moved(code: int, c: tuple[np.float32, ...], w: Vector, g: Vector, noise: Ve
     return at_most(at_least(w, splat(-c[2])), splat(c[2])) if code == CLIP else w
 
 
+@inlined
+def _sweep(
+    code: int,
+    constants: Array,
+    w: Array,
+    memory: Array,
+    layer: Array,
+    levels: Array,
+    slopes: Array,
+    table: Array,
+    key: int,
+    step: int,
+    live: Array,
+    following: Array,
+    sums: Array,
+) -> None:
+    """Moves a layer's weights. The first layer also makes its sums for the `following` inputs, while it has them."""
+    inputs, outputs, width, weights_at, units_at, _, rows_at = layer
+    c = constants[0], constants[1], constants[2], constants[3], constants[4], constants[5], constants[6]
+    for j in range(inputs + 1):
+        run = below(bits(key, step * (inputs + 1) + j), len(table) // 2)
+        level, ahead = splat(element(levels, rows_at + j)), splat(following[j] if units_at == 0 and j < inputs else 1)
+        for column in range(0, outputs, LANES):
+            at, unit = weights_at + j * width + column, units_at + column
+            noise = load(table, run + column) * load(live, unit)
+            new = _moved(code, c, load(w, at), level * load(slopes, unit), noise, memory, at)
+            store(w, at, new)
+            if units_at == 0:
+                store(sums, unit, fma(ahead, new, load(sums, unit)))
+
+
 @helper
 def _constants(c: Array, code: int, settings: Array, lr: float, l2: float, step: int, fan_in: int, top: float) -> None:
     c[0], c[1], c[2] = 1 - lr * l2, -lr, settings[0]
@@ -124,14 +155,16 @@ def _descend(
     active, sources = np.empty(len(levels), np.uint32), np.empty(len(levels), np.float32)
     for layer in range(layers):
         live[plan[layer, UNITS_AT] :][: plan[layer, OUTPUTS]] = 1
-    measure(w, plan, incoming, outgoing, 1.0)
+    measured = len(record) > OUTGOING
     for t in range(len(x)):
+        if measured:
+            measure(w, plan, incoming, outgoing, 1.0)
         for layer in range(layers):
             inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
             given = x[t] if layer == 0 else values[plan[layer - 1, UNITS_AT] :]
             for j in range(inputs):
                 levels[np.uint64(rows_at + j)] = element(given, j)
-            if layer or t == 0:  # Later steps' first sums are made while the weights move.
+            if layer or t == 0:
                 count = list_active(active, sources, levels, rows_at, inputs + 1, np.float32(0), False)
                 for column in range(0, outputs, LANES):
                     summed = weighted_rows(splat(0.0), w, weights_at + column, width, active, sources, count)
@@ -140,8 +173,9 @@ def _descend(
                 store(values, at, load(sums, at) if layer == layers - 1 else activate(load(sums, at), activation))
             note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
             note(record, VALUES, values, 1.0, plan, layer, t, len(x))
-            note(record, INCOMING, incoming, 1.0, plan, layer, t, len(x))
-            note(record, OUTGOING, outgoing, 1.0, plan, layer, t, len(x))
+            if measured:
+                note(record, INCOMING, incoming, 1.0, plan, layer, t, len(x))
+                note(record, OUTGOING, outgoing, 1.0, plan, layer, t, len(x))
         output_slopes(slopes, sums, plan[-1, UNITS_AT], plan[-1, OUTPUTS], y[t])
         for layer in range(layers - 1, -1, -1):
             inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
@@ -153,27 +187,20 @@ def _descend(
                 slopes[plan[layer - 1, UNITS_AT] + j] = total(back) * derivative(level, activation)
         step = start + t + 1
         top = _trace_utilities(memory, w, plan, levels, slopes, settings[2]) if code == GATE else 0.0
-        sums[:], incoming[:], following = 0, 0, x[min(t + 1, len(x) - 1)]
+        sums[:], following = 0, x[min(t + 1, len(x) - 1)]
         for layer in range(layers):
-            inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
-            _constants(constants, code, settings, lr, l2, step, inputs, top)
-            c = constants[0], constants[1], constants[2], constants[3], constants[4], constants[5], constants[6]
-            for j in range(inputs + 1):
-                run = below(bits(keys[layer], step * (inputs + 1) + j), len(table) // 2)
-                level, size, is_input = splat(levels[rows_at + j]), splat(0.0), splat(np.float32(j < inputs))
-                ahead = splat(following[j] if layer == 0 and j < inputs else 1)
-                for column in range(0, outputs, LANES):
-                    at, unit = weights_at + j * width + column, units_at + column
-                    noise = load(table, run + column) * load(live, unit) if code in (PERTURB, GATE) else level
-                    new = _moved(code, c, load(w, at), level * load(slopes, unit), noise, memory, at)
-                    store(w, at, new)
-                    store(incoming, unit, fma(is_input, magnitude(new), load(incoming, unit)))
-                    if layer == 0:
-                        store(sums, unit, fma(ahead, new, load(sums, unit)))
-                    else:
-                        size = size + magnitude(new)
-                if layer and j < inputs:
-                    outgoing[plan[layer - 1, UNITS_AT] + j] = total(size)
+            _constants(constants, code, settings, lr, l2, step, plan[layer, INPUTS], top)
+            key, own = keys[layer], plan[layer]
+            if code == PULL:  # With a constant for the code, each call compiles to a loop of its own.
+                _sweep(PULL, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+            elif code == PERTURB:
+                _sweep(PERTURB, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+            elif code == CLIP:
+                _sweep(CLIP, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+            elif code == GATE:
+                _sweep(GATE, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+            else:
+                _sweep(ADAM, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
 
 
 @kernel

@@ -50,6 +50,23 @@ def _fold(w: Array, factors: Array, basis: Array, layer: Array, rank: int, span:
 
 
 @inlined
+def _add_rows(
+    sums: Array, units_at: int, outputs: int, w: Array, at: int, width: int, rows: Array, factors: Array, count: int
+) -> None:
+    """Four rows at a time, each read from start to end, which a layer that outgrows the cache needs."""
+    for k in range(0, count - 3, 4):
+        a, b, c, d = at + rows[k] * width, at + rows[k + 1] * width, at + rows[k + 2] * width, at + rows[k + 3] * width
+        p, q, r, s = splat(factors[k]), splat(factors[k + 1]), splat(factors[k + 2]), splat(factors[k + 3])
+        for column in range(0, outputs, LANES):
+            summed = fma(q, load(w, b + column), fma(p, load(w, a + column), load(sums, units_at + column)))
+            store(sums, units_at + column, fma(s, load(w, d + column), fma(r, load(w, c + column), summed)))
+    for k in range(count - count % 4, count):
+        for column in range(0, outputs, LANES):
+            row = load(w, at + rows[k] * width + column)
+            store(sums, units_at + column, fma(splat(factors[k]), row, load(sums, units_at + column)))
+
+
+@inlined
 def _step_row(w: Array, at: int, slopes: Array, units_at: int, outputs: int, step: float) -> np.float32:
     """Moves a row along the slopes, and returns its product with them from before."""
     back = splat(0.0)
@@ -107,10 +124,13 @@ def _descend(
                 first = load(basis, (rows_at + inputs) * span + k) + splat(layer == 0) * load(on_background, k)
                 store(read, _DIRECTIONS + k, weighted_rows(first, basis, rows_at * span + k, span, own, given, count))
             for column in range(0, outputs, LANES):
-                summed, at = load(w, weights_at + inputs * width + column), factors_at[layer] + column
-                summed = weighted_rows(summed, w, weights_at + column, width, own, given, count)
-                summed = weighted_rows(summed, all_factors, at, width, factor_rows, read, len(factor_rows))
-                summed = summed * splat(scales[layer])
+                store(sums, units_at + column, load(w, weights_at + inputs * width + column))
+            _add_rows(sums, units_at, outputs, w, weights_at, width, own, given, count)
+            _add_rows(
+                sums, units_at, outputs, all_factors, factors_at[layer], width, factor_rows, read, len(factor_rows)
+            )
+            for column in range(0, outputs, LANES):
+                summed = load(sums, units_at + column) * splat(scales[layer])
                 store(sums, units_at + column, summed)
                 store(values, units_at + column, summed if layer == layers - 1 else activate(summed, activation))
             note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
