@@ -10,8 +10,8 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from regrow import criteria
-from regrow.callbacks import Decorrelator, GenerateAndTest, WeightPruner
+from regrow import criteria, optimizers
+from regrow.callbacks import Decorrelator, GenerateAndTest, Reinitializer, WeightPruner
 from regrow.estimators import AllPairs, RandomPairs
 from regrow.generators import CorrelationGrowth, RandomGrowth, Screened
 from regrow.ops import use_kernels
@@ -94,6 +94,14 @@ RUNS = {
     "screened": lambda: [synthetic(), GenerateAndTest(criteria.Refit(), Screened(), every=200)],
     "adaptable": lambda: [*plasticity(criteria.Adaptable()), Decorrelator(AllPairs())],
     "refit": lambda: plasticity(criteria.Refit()),
+    "decorrelated": lambda: [*plasticity(criteria.Adaptable()), optimizers.Decorrelated(3, 50)],
+    "upgd": lambda: [*plasticity(criteria.Contribution()), optimizers.UPGD(0.99)],
+    "adam": lambda: [*plasticity(criteria.Contribution()), optimizers.Adam(eps=1e-3)],
+    "redo and swr": lambda: [
+        SlowRegression([0, 1], 200, log_every=100),
+        GenerateAndTest(criteria.Activity(), every=50, threshold=0.5),
+        Reinitializer(every=60, threshold=0.1, steps=20),
+    ],
     "rewiring": lambda: rewiring(criteria.NetWorth(step_size=0.01), CorrelationGrowth(0.1, 15, values="lecun")),
     "rewiring by dropout": lambda: rewiring(criteria.Dropout(0.1), RandomGrowth(0.1)),
     "rewiring by gradient": lambda: rewiring(criteria.Gradient(), RandomGrowth(0.1)),

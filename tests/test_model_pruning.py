@@ -13,12 +13,13 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from models import SHAPES, Plain, Watched, batches, convnet, mlp, same_state, transformer
 from torch import nn
 
-from regrow.callbacks import BCAP, Decorrelator, GenerateAndTest, WeightPruner
+from regrow.callbacks import BCAP, Decorrelator, GenerateAndTest, Reinitializer, WeightPruner
 from regrow.criteria import Activation, Adaptable, Dropout, Gradient, Magnitude, Mixed, Random, Refit
 from regrow.errors import InputError
 from regrow.estimators import AllPairs, RandomPairs
 from regrow.generators import GradientGrowth, RandomGrowth, Screened
 from regrow.merging import LeastSquares
+from regrow.optimizers import Decorrelated, ShrinkAndPerturb
 
 OPTIMIZERS = [
     (torch.optim.SGD, {"momentum": 0.9, "weight_decay": 0.1}),
@@ -40,6 +41,11 @@ METHODS = {
     ],
     "screened": lambda: [GenerateAndTest(Refit(0.9), Screened(10, 20), every=3, seed=1)],
     "both": lambda: [WeightPruner(Magnitude(), every=2, amount=9, seed=1), GenerateAndTest(Random(), every=3, seed=1)],
+    "updates": lambda: [
+        Decorrelated(2, every=2, seed=1),
+        ShrinkAndPerturb(seed=1),
+        Reinitializer(every=3, threshold=0.1, seed=1),
+    ],
     "bcap": lambda: [BCAP(LeastSquares(budget=0.05), every=1)],
 }
 
