@@ -14,12 +14,13 @@ OPTIMIZERS = "sgd,decorrelated,adam,l2_init,shrink_perturb,clipping,upgd"
 
 
 def test_each_optimizer_learns_in_its_own_way_and_is_compared_with_sgd(regrow):
-    regrow(f"-m {SHORT} task.lr=0.01 optimizer={OPTIMIZERS}")
+    regrow(f"-m {SHORT} optimizer={OPTIMIZERS}")
     sizes = {job.settings["optimizer"]: job.metrics.weight_size.iloc[-1] for job in regrow.jobs()}
     assert sizes.keys() == set(OPTIMIZERS.split(","))
     assert len(set(sizes.values())) == len(sizes)
     table = regrow.call(summary.main, [f"results_dir={regrow.results_dir}", "baseline=optimizer=sgd"])
     assert all(f"optimizer={name} " in table for name in sizes)
+    assert "no baseline" not in table
 
 
 @pytest.mark.parametrize("method", ["optimizer=decorrelated", "optimizer=upgd", "+baseline=redo schedule.every=200"])

@@ -24,7 +24,7 @@ RULES = {
     "WeightClipping": {"bound": 0.8},
     "UPGD": {"decay": 0.9, "shrink": 0.3, "sigma": 0.5},
     "Adam": {"betas": (0.8, 0.95), "eps": 1e-3},
-    "Decorrelated": {"rank": 3, "every": 20, "decay": 0.6, "first_gain": 1.5, "first_l2": 0.2},
+    "Decorrelated": {"rank": 3, "every": 20, "decay": 0.6, "max_gain": 3},
 }
 
 
@@ -65,13 +65,14 @@ def examples(task, index, length):
 @pytest.mark.parametrize("kind", ["digits", "regression"])
 def test_a_rule_equals_its_per_step_version(path, data_dir, name, kind):
     l2, activation = 0.5 * (name == "Decorrelated"), "relu" if kind == "digits" else "tanh"
+    first = {"first_gain": 1.5, "first_l2": 0.2} if name == "Decorrelated" else {}
     if kind == "digits":
         task = digits(data_dir, window=17, l2=l2)
     else:
         task = SlowRegression([2, 5], 130, log_every=50, hidden=[6], activation=activation, lr=0.004, l2=l2)
     weights = matrices(task, 1)
-    step, errors = per_step(name, task.lr, weights, 5, l2), []
-    fit(task, getattr(optimizers, name)(**RULES[name]))
+    step, errors = per_step(name, task.lr, weights, 5, l2, **first), []
+    fit(task, getattr(optimizers, name)(**RULES[name], **first))
     for x, y in examples(task, 1, 50):
         outputs, weights = step(weights, activation, x, y)
         errors.append(100.0 * (outputs.argmax() != y) if kind == "digits" else (outputs[0] - y).square())

@@ -92,7 +92,7 @@ def test_a_convolution_is_preconditioned_by_the_moments_of_its_patches(path, lay
         return torch.func.functional_call(layer, dict(zip(("weight", "bias"), own, strict=False)), x).flatten()
 
     jacobian, slopes = torch.func.jacrev(outputs)(flat.detach()), torch.randn(layer(x).numel())
-    with regrow.attach(layer, optimizer, Decorrelated(rank=50, every=1)):
+    with regrow.attach(layer, optimizer, Decorrelated(rank=50, every=1, max_gain=100)):
         for _ in range(2):
             optimizer.zero_grad()
             layer(x).flatten().backward(slopes)
@@ -105,7 +105,7 @@ def test_a_convolution_is_preconditioned_by_the_moments_of_its_patches(path, lay
 
 def test_the_leading_directions_are_found_and_followed(path):
     torch.manual_seed(0)
-    layer, method = nn.Linear(200, 2, bias=False), Decorrelated(rank=3, every=10)
+    layer, method = nn.Linear(200, 2, bias=False), Decorrelated(rank=3, every=10, max_gain=10)
     optimizer, scales = torch.optim.SGD(layer.parameters(), 0), torch.tensor([20, 12, 8, 4, *[0.5] * 196])
     with regrow.attach(layer, optimizer, method):
         for axes in torch.linalg.qr(torch.randn(2, 200, 200))[0]:
@@ -156,6 +156,42 @@ def test_reinitialisation_follows_the_batchs_gradient_and_clears_the_optimizer()
         assert 0.8 < new.weight[changed].abs().max() * new.in_features**0.5 <= 1
 
 
+@pytest.mark.parametrize("name", ON_MODELS)
+def test_maximising_the_negative_loss_gives_the_same_weights(name):
+    (minimised, batches), (maximised, _) = perceptron(), perceptron()
+    train(minimised, batches, getattr(optimizers, name)(**RULES[name]))
+    maximised[2].register_full_backward_pre_hook(lambda _, gradients: (-gradients[0],))
+    optimizer = torch.optim.SGD(maximised.parameters(), 0.02, maximize=True)
+    train(maximised, batches, getattr(optimizers, name)(**RULES[name]), optimizer=optimizer)
+    torch.testing.assert_close(maximised.state_dict(), minimised.state_dict())
+
+
+def test_a_bias_has_its_own_step_size_and_stays_once_it_is_frozen():
+    layer = nn.Linear(3, 2)
+    weight, bias = layer.weight.clone(), layer.bias.clone()
+    optimizer = torch.optim.SGD([{"params": layer.weight}, {"params": layer.bias, "lr": 0.5}], 0.1)
+    with regrow.attach(layer, optimizer, optimizers.ShrinkAndPerturb(1, 0)):
+        for _ in range(2):
+            optimizer.zero_grad()
+            (0 * layer(torch.ones(3))).sum().backward()
+            optimizer.step()
+            layer.bias.requires_grad_(False)
+    torch.testing.assert_close((layer.weight, layer.bias), (0.81 * weight, 0.5 * bias))
+
+
+def test_each_update_of_one_of_several_optimizers_has_fresh_noise():
+    torch.manual_seed(0)
+    actor, critic = networks = nn.ModuleList([nn.Linear(3, 1), nn.Linear(50, 40)])
+    own, weights = [torch.optim.SGD(network.parameters(), 1) for network in networks], [critic.weight.clone()]
+    with regrow.attach(networks, own, optimizers.ShrinkAndPerturb(0, 1)):
+        for network, optimizer in *[(critic, own[1])] * 3, (actor, own[0]):
+            (0 * network.weight).sum().backward()
+            optimizer.step()
+            weights.append(critic.weight.clone())
+    changes = torch.stack(weights[:4]).detach().diff(dim=0).flatten(1)
+    np.testing.assert_allclose(changes.cov(), np.eye(3), atol=0.1)
+
+
 def test_what_cannot_work_is_refused_or_reported():
     model, batches = perceptron()
     with pytest.raises(InputError, match="Adam may undo"):
@@ -164,5 +200,11 @@ def test_what_cannot_work_is_refused_or_reported():
         train(model, batches, optimizers.Adam())
     with pytest.raises(InputError, match="is an embedding"):
         train(nn.Sequential(nn.Embedding(5, 3)), [], Decorrelated(layers="0"))
+    with pytest.raises(InputError, match="LBFGS takes many"):
+        train(model, batches, optimizers.L2Init(), optimizer=torch.optim.LBFGS(model.parameters()))
+    with pytest.raises(InputError, match="parameter group"):
+        train(model, batches, Decorrelated(first_l2=0.1))
+    with pytest.raises(InputError, match="saved state has rank=3"):
+        train(model, batches, Decorrelated(6), state=train(model, batches, Decorrelated(3, 10)).state_dict())
     with pytest.warns(SettingWarning, match="changes nothing before step 100"):
         train(model, batches, Decorrelated())

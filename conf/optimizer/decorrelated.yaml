@@ -5,6 +5,7 @@ optimizer:
   rank: 12
   every: 100
   decay: 0.5
+  max_gain: 2
   first_gain: 1
   first_l2: 0
 

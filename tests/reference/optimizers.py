@@ -82,9 +82,10 @@ class Adam(Sgd):
 class Decorrelated(Sgd):
     """With whole matrices C and P. `bases` are the first directions, in which each layer's C is sketched."""
 
-    def __init__(self, lr, l2, bases, rank, every, decay, first_gain=1.0, first_l2=0.0):
+    def __init__(self, lr, l2, bases, rank, every, decay, max_gain, first_gain=1.0, first_l2=0.0):
         super().__init__(lr, l2)
-        self.rank, self.every, self.decay, self.first_gain, self.first_l2 = rank, every, decay, first_gain, first_l2
+        self.rank, self.every, self.decay = rank, every, decay
+        self.max_gain, self.first_gain, self.first_l2 = max_gain, first_gain, first_l2
         self.bases = [basis.double().numpy() for basis in bases]
         self.moments = [np.zeros((len(basis),) * 2) for basis in bases]
         self.traces, self.p = [0.0] * len(bases), [np.eye(len(basis)) for basis in bases]
@@ -104,9 +105,9 @@ class Decorrelated(Sgd):
         values, vectors = np.linalg.eigh(c @ q @ np.linalg.pinv(q.T @ c @ q) @ q.T @ c)
         values, vectors = values[::-1][: q.shape[1]], vectors[:, ::-1][:, : q.shape[1]]
         rank = min(self.rank, len(c) - 1)
-        kept = np.minimum(values[:rank], max(values[rank], self.traces[n] / 200))
+        kept = np.minimum(values[:rank], max(values[rank], self.traces[n] / (20 * self.max_gain)))
         p = np.eye(len(c)) - vectors[:, :rank] * (1 - kept / values[:rank]) @ vectors[:, :rank].T
-        gain = min(10, self.traces[n] / (self.traces[n] - (values[:rank] - kept).sum()))
+        gain = min(self.max_gain, self.traces[n] / (self.traces[n] - (values[:rank] - kept).sum()))
         self.p[n] = p * gain * (self.first_gain if n == 0 else 1)
         self.bases[n], self.moments[n] = vectors, self.decay * vectors * values @ vectors.T
         self.traces[n] *= self.decay

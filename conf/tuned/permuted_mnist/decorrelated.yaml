@@ -7,5 +7,6 @@ task:
 optimizer:
   every: 500
   decay: 0.9
+  max_gain: 10
   first_gain: 3.5
   first_l2: 0.007

@@ -7,5 +7,6 @@ task:
 optimizer:
   every: 250
   decay: 0.7
+  max_gain: 10
   first_gain: 2
   first_l2: 0.03

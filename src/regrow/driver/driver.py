@@ -123,7 +123,7 @@ class Driver:
         self._record(optimizer, loss_scale, ends_step)
         for rule, part in self._rules:
             with self._outside_training(), part.updating(optimizer, rule) as layers:
-                rule.adjust(layers, part.position + 1)
+                rule.adjust(layers, part.count_update(optimizer))
 
     def _record(self, optimizer: Optimizer, loss_scale: float, ends_step: bool) -> None:
         parameters, network = parameters_of(optimizer), self.network

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,13 +47,26 @@ class ModelLayers(ModelPart, Layers):
         layers = zip(self.weights, self._biases, strict=True)
         return torch.cat([_joined(weight, weight.parameter, bias).flatten(1) for weight, bias in layers], dim=1)
 
+    def count_update(self, optimizer: Optimizer) -> int:
+        """Its number, from 1. One of several optimizers may make many updates in a step."""
+        place = list(self.network.optimizers).index(optimizer)
+        self._updates[place] = self._updates.get(place, 0) + 1
+        return self._updates[place]
+
+    @cached_property
+    def _updates(self) -> dict[int, int]:
+        return dict(self._saved.get("updates", {}))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"updates": dict(self._updates)}
+
     @contextmanager
     def updating(self, optimizer: Optimizer, rule: Rule) -> Iterator[list[Layer]]:
         """The layers that the optimizer's update moves. What the rule changes in them goes back into the model."""
         groups = {id(parameter): group for group in optimizer.param_groups for parameter in group["params"]}
-        scale = getattr(optimizer, "grad_scale", None)  # A fused optimizer unscales the gradients itself.
         sizes = [outputs * width for (outputs, _), width in zip(self.shapes, self.widths, strict=True)]
-        layers = []
+        scale = getattr(optimizer, "grad_scale", None)  # A fused optimizer unscales the gradients itself.
+        layers, factors = [], []
         for place, memory in enumerate(rule.memory.split(sizes, dim=2)):
             weight, bias = self.weights[place], self._biases[place]
             if (group := groups.get(id(weight.parameter))) and (gradient := weight.parameter.grad) is not None:
@@ -60,18 +74,28 @@ class ModelLayers(ModelPart, Layers):
                     raise InputError(f"{weight.name} has sparse gradients. Put it in `exclude`, or make them dense.")
                 slope = None if bias is None else torch.zeros_like(bias) if bias.grad is None else bias.grad
                 values, gradients = _joined(weight, weight.parameter, bias), _joined(weight, gradient, slope)
-                gradients = gradients if scale is None else gradients / scale
-                own = memory.unflatten(2, values.shape[1:])
-                layers.append(Layer(place, values, gradients, own, weight.shape[1], float(group["lr"])))
+                factors.append(factor := -(1 if scale is None else scale) if group.get("maximize") else scale)
+                lr: Any = float(group["lr"])
+                if (own := float(groups.get(id(bias), group)["lr"])) != lr:
+                    lr = values.new_tensor([lr] * weight.shape[1] + [own])
+                gradients = gradients if factor is None else gradients.div_(factor)
+                layers.append(
+                    Layer(place, values, gradients, memory.unflatten(2, values.shape[1:]), weight.shape[1], lr)
+                )
         versions = [(layer.weights._version, layer.gradients._version) for layer in layers]
         yield layers
-        for layer, (of_weights, of_gradients) in zip(layers, versions, strict=True):
+        for layer, factor, (of_weights, of_gradients) in zip(layers, factors, versions, strict=True):
             weight, bias = self.weights[layer.place], self._biases[layer.place]
+            slope = None if bias is None else bias.grad
             if layer.weights._version != of_weights:
-                _write(weight, layer.weights, weight.parameter, bias)
+                _write(weight, layer.weights, weight.parameter, None if slope is None else bias)
             if layer.gradients._version != of_gradients:
-                gradients = layer.gradients if scale is None else layer.gradients * scale
-                _write(weight, gradients, weight.parameter.grad, None if bias is None else bias.grad)
+                _write(
+                    weight,
+                    layer.gradients if factor is None else layer.gradients * factor,
+                    weight.parameter.grad,
+                    slope,
+                )
 
     def redraw(self, chosen: Tensor, draws: Tensor) -> None:
         """By PyTorch's default, U(-b, b) with b = 1 / sqrt(fan-in)."""

@@ -285,6 +285,6 @@ def _looked_up(weight: Weight) -> InputError:
 
 def unobservable(weight: Weight) -> InputError:
     return InputError(
-        f"This criterion cannot observe {weight.name}: its layer never ran, or the weight is applied outside the layer "
-        "or the other way round. Put it in `exclude`, or use Magnitude or Dropout."
+        f"This method cannot observe {weight.name}: its layer never ran, or the weight is applied outside the layer "
+        "or the other way round. Put it in `exclude`, or to prune it use Magnitude or Dropout."
     )

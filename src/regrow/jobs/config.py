@@ -136,7 +136,10 @@ def _check_custom(config: Config) -> None:
         if limit not in (None, -1):
             config["trainer"][key] = whole(f"trainer.{key}", limit)
     if any(str(node["_target_"]).startswith("regrow.optimizers.") for _, node in targets_in("", config["task"])):
-        raise InputError("optimizer names one of regrow's, which is a Callback. Give your own option another name.")
+        raise InputError(
+            "The task is given one of regrow's optimizers, which are Callbacks. Its group `optimizer` is found before "
+            "yours, so give your own group or key another name."
+        )
     if config["seed"] + config["runs"] > 2**32:
         raise InputError("Lightning's seeds end at 2**32 - 1. Lower seed.")
 

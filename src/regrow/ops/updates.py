@@ -19,7 +19,8 @@ class Layer(NamedTuple):
     gradients: Tensor
     memory: Tensor
     fan_in: int
-    lr: float
+    lr: float | Tensor
+    """[inputs] where the bias has a step size of its own."""
 
 
 class Preconditioner(NamedTuple):

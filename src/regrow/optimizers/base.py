@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor
+from torch.optim import LBFGS
 
 from regrow.callbacks.trainer import MethodCallback
+from regrow.driver.layers import ModelLayers
 from regrow.engine import Method
 from regrow.errors import InputError
 from regrow.ops import noise
@@ -57,6 +59,10 @@ class UpdateRule(MethodCallback[Layers]):
     def check(self, network: Network, methods: Sequence[Method]) -> None:
         if isinstance(network, StreamNetwork) and sum(method.as_rule() is not None for method in methods) > 1:
             raise InputError("A streaming task takes one optimizer. Leave out the others.")
+        if isinstance(self.part, ModelLayers) and any(isinstance(own, LBFGS) for own in self.part.optimizers):
+            raise InputError(
+                f"{type(self).__name__} changes single steps, and LBFGS takes many at once. Use SGD or Adam."
+            )
 
     def initial(self, view: View) -> Mapping[str, Fields]:
         return {"weights": {"memory": Field(self.first_memory(self.part.parameters()[:, None]), "none")}}

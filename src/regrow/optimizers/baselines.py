@@ -82,7 +82,7 @@ class ShrinkAndPerturb(UpdateRule):
 
     def adjust(self, layers: Sequence[Layer], step: int) -> None:
         for layer in layers:
-            layer.weights.mul_(1 - layer.lr * self.shrink).sub_(self.noise(layer, step), alpha=layer.lr * self.sigma)
+            layer.weights.mul_(1 - layer.lr * self.shrink).sub_(self.noise(layer, step) * (layer.lr * self.sigma))
 
     def for_kernel(self) -> Elementwise:
         return Elementwise(updates.PERTURB, (self.sigma, self.shrink), self.memory)

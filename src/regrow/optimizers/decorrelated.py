@@ -1,24 +1,26 @@
 """Keeps the correlated units, and decorrelates their learning (Shah 2023, ch. 7)."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
+from regrow.driver.network import ModelNetwork
+from regrow.engine import Method
 from regrow.engine.schedules import Periodic
-from regrow.errors import fraction, positive, whole
+from regrow.errors import InputError, fraction, positive, whole
 from regrow.models.layers import Selection
 from regrow.ops import directions, random, regression
 from regrow.ops.updates import Factored, Layer, Preconditioner
 from regrow.optimizers.base import UpdateRule
-from regrow.views import Field, Needs, View
+from regrow.views import Field, Needs, Network, View
 from regrow.views.state import Fields, State, States
 
 _SPARE = 4
 """Directions that are followed beyond the rank, so that the last ones that count are accurate."""
-_LEAST_SHARE = 0.005
-"""Of the trace of C. No direction is shrunk below it, or inputs of low rank would stop all learning."""
-_MOST_GAIN = 10.0
+_LEAST_SHARE = 0.05
+"""Of the trace of C. No direction ends below it at the largest gain, or inputs of low rank would stop all learning."""
 _ROWS = 256
 """About as many of a step's examples and positions are looked at."""
 
@@ -27,8 +29,8 @@ class Decorrelated(UpdateRule):
     """In each layer's gradient d * x', replaces the input x by P * x. The forward pass stays as it is.
 
     C holds the recent second moments of x, which ends in a 1 if there is a bias. P shrinks C's `rank` leading
-    directions to the size of the next one. It is then scaled, by at most 10, so that x' P x has the mean of x' x.
-    So a step moves its own example's output as far as before, and those of the others less.
+    directions to the size of the next one. It is then scaled up, to give x' P x the mean of x' x.
+    A step then moves its own example's output as far as before, and those of the others less.
 
     This is a low-rank form of the input factor of K-FAC (Martens and Grosse, 2015), which FOOF (Benzing, 2022) uses
     alone. P comes from past steps only. For a convolution, x is a patch.
@@ -37,8 +39,9 @@ class Decorrelated(UpdateRule):
         rank: How many directions are shrunk. Far more than the default amplify noise.
         every: Steps between estimates of P. Until the first, P changes nothing.
         decay: Of C, at each estimate.
-        first_gain: A further factor on the first layer's P.
-        first_l2: More weight decay for the first layer. Where the inputs change their meaning, it forgets the old one.
+        max_gain: The most by which P is scaled up. Above the default, lower a step size that is near its limit.
+        first_gain: On a plasticity task, a further factor on the first layer's P.
+        first_l2: There, more weight decay for the first layer, so that it forgets what the inputs used to mean.
         layers: Names, patterns or types. By default, all that an optimizer trains, but for embeddings.
         seed: Of the first directions. By default, torch's initial seed.
         exclude: Names, patterns or types of layers to leave alone.
@@ -55,6 +58,7 @@ class Decorrelated(UpdateRule):
         rank: int = 12,
         every: int = 100,
         decay: float = 0.5,
+        max_gain: float = 2.0,
         first_gain: float = 1.0,
         first_l2: float = 0.0,
         layers: Selection = None,
@@ -64,6 +68,9 @@ class Decorrelated(UpdateRule):
         super().__init__(layers, seed, exclude)
         self.rank, self.schedule = whole("rank", rank, least=0), Periodic(every)
         self.decay = fraction("decay", decay, zero=True)
+        self.max_gain = positive("max_gain", max_gain)
+        if self.max_gain < 1:
+            raise InputError(f"max_gain must be at least 1, not {max_gain!r}.")
         self.first_gain, self.first_l2 = positive("first_gain", first_gain), positive("first_l2", first_l2, zero=True)
 
     @property
@@ -79,6 +86,20 @@ class Decorrelated(UpdateRule):
 
     def for_kernel(self) -> Factored:
         return Factored(own := self.preconditioners, [self.first_l2, *[0.0] * (len(own) - 1)])
+
+    def check(self, network: Network, methods: Sequence[Method]) -> None:
+        super().check(network, methods)
+        if isinstance(network, ModelNetwork) and (self.first_gain != 1 or self.first_l2):
+            raise InputError(
+                "first_gain and first_l2 serve the plasticity tasks. Give your first layer a parameter group of the "
+                "optimizer instead, with its own lr and weight_decay."
+            )
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        for state in self._layer_states(state_dict["state"]):
+            if (rank := state["cuts"].shape[2]) != min(state["basis"].shape[2] - 1, self.rank):
+                raise InputError(f"The saved state has rank={rank}. Give that rank, or start without the state.")
+        super().load_state_dict(state_dict)
 
     def needs(self, step: int) -> Needs:
         return Needs.INPUTS
@@ -124,11 +145,12 @@ class Decorrelated(UpdateRule):
     def _estimate(self, state: State) -> None:
         values, vectors = directions.eigenpairs(state["basis"], state["products"])
         rank, trace = state["cuts"].shape[2], np.nan_to_num(state["trace"].cpu().numpy()).clip(min=1e-30)
-        leading, target = values[..., :rank], np.maximum(values[..., rank], _LEAST_SHARE * trace)[..., None]
+        leading, floor = values[..., :rank], _LEAST_SHARE / self.max_gain * trace
+        target = np.maximum(values[..., rank], floor)[..., None]
         excess = (leading - target).clip(0)
         found = {
             "cuts": excess / np.maximum(leading, target),
-            "gain": 1 / (1 - excess.sum(axis=2) / trace).clip(1 / _MOST_GAIN),
+            "gain": 1 / (1 - excess.sum(axis=2) / trace).clip(1 / self.max_gain),
             "basis": vectors,
             "products": vectors * (self.decay * values[:, :, None]),
             "trace": self.decay * trace,

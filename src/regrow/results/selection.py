@@ -1,6 +1,6 @@
 """Picks jobs by their settings, and finds each method's baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -49,6 +49,8 @@ def baselines_of(arms: Mapping[str, Arm], baseline: Wanted) -> dict[Arm, Arm]:
         raise InputError(f"No job has the baseline's settings, {baseline}. Found: {', '.join(sorted(found))}.")
     varying = differing([arm.results[0] for arm in arms.values()])
     keys = [key for key in varying if key != "method" and not _under(key, marks)]
+    if "optimizer" in marks:
+        keys = [key for key in keys if not _comes_with_optimizer(key, arms.values())]
     pairs = {arm: arm for arm in candidates}
     for label, arm in arms.items():
         if arm in pairs:
@@ -74,6 +76,12 @@ def parsed(wanted: Wanted) -> dict[str, Any]:
     if not overrides or any(override.is_sweep_override() for override in overrides):
         raise InputError(f"baseline must be KEY=VALUE, or several with spaces between, not {wanted!r}.")
     return {override.key_or_group: override.value() for override in overrides}
+
+
+def _comes_with_optimizer(key: str, arms: Collection[Arm]) -> bool:
+    """Each optimizer may bring its own step size and decay. They are part of it unless a sweep varied them."""
+    methods = [(arm.settings["task"], arm.settings.get("optimizer"), arm.settings.get(key)) for arm in arms]
+    return key in ("task.lr", "task.l2") and len(set(methods)) == len({method[:2] for method in methods})
 
 
 def _agree(first: Arm, second: Arm, keys: Sequence[str]) -> bool:
