@@ -1,10 +1,9 @@
 # @package _global_
 defaults:
-  - _self_
-  - optional /tuned@_global_: multi_mnist/${pruner}_${growth}
   - override /method: prune
   - override /pruner: net_worth
   - override /growth: correlation
+  - override /tuned: multi_mnist/${pruner}_${growth}
   - override /schedule: swaps
 
 supported_methods: [prune]
@@ -20,7 +19,7 @@ task:
   connections: null  # 12,704 for each task, as in the ideal wiring with 16 units a task.
   hidden: null  # 16 for each task, or what the budget allows in the ideal or the dense wiring.
   output_connections: null  # Of a random wiring at the start. By default their Erdos-Renyi share.
-  lr: 0.00390625  # As published, unless the method has its own.
+  lr: ${oc.select:tuned.lr,0.00390625}  # As published, unless the method has its own.
   relabel_every: 125
   block: 1000
   log_every: 5000

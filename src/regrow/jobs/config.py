@@ -91,7 +91,8 @@ def _checked_keys(composed: DictConfig) -> Config:
     try:
         _check_method(composed)  # First, since another task's method may refer to keys that this task lacks.
         config: Config = _canonical(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
-        config.pop("supported_methods", None)
+        for key in "supported_methods", "tuned":  # They have done their work.
+            config.pop(key, None)
         config.setdefault("growth", {"_name_": "none"})  # A stored config may be older than the group.
         # A key of the user's own, such as `width` or a group `model`, has done its work once it is filled in.
         texts = " ".join(text for _, text in _texts(OmegaConf.to_container(composed)))
