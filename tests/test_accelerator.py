@@ -94,7 +94,7 @@ RUNS = {
     "screened": lambda: [synthetic(), GenerateAndTest(criteria.Refit(), Screened(), every=200)],
     "adaptable": lambda: [*plasticity(criteria.Adaptable()), Decorrelator(AllPairs())],
     "refit": lambda: plasticity(criteria.Refit()),
-    "decorrelated": lambda: [*plasticity(criteria.Adaptable()), optimizers.Decorrelated(3, 50)],
+    "decorrelated": lambda: [*plasticity(criteria.Adaptable()), optimizers.Decorrelated(3, 50, anneal=0.7)],
     "upgd": lambda: [*plasticity(criteria.Contribution()), optimizers.UPGD(0.99)],
     "adam": lambda: [*plasticity(criteria.Contribution()), optimizers.Adam(eps=1e-3)],
     "redo and swr": lambda: [

@@ -42,7 +42,7 @@ METHODS = {
     "screened": lambda: [GenerateAndTest(Refit(0.9), Screened(10, 20), every=3, seed=1)],
     "both": lambda: [WeightPruner(Magnitude(), every=2, amount=9, seed=1), GenerateAndTest(Random(), every=3, seed=1)],
     "updates": lambda: [
-        Decorrelated(2, every=2, seed=1),
+        Decorrelated(2, every=2, anneal=0.5, seed=1),
         ShrinkAndPerturb(seed=1),
         Reinitializer(every=3, threshold=0.1, seed=1),
     ],

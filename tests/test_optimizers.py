@@ -24,7 +24,7 @@ RULES = {
     "WeightClipping": {"bound": 0.8},
     "UPGD": {"decay": 0.9, "shrink": 0.3, "sigma": 0.5},
     "Adam": {"betas": (0.8, 0.95), "eps": 1e-3},
-    "Decorrelated": {"rank": 3, "every": 20, "decay": 0.6, "max_gain": 3},
+    "Decorrelated": {"rank": 3, "every": 20, "decay": 0.6, "max_gain": 3, "anneal": 0.7},
 }
 
 
@@ -155,7 +155,7 @@ def test_redo_equals_its_per_step_version(path, data_dir):
         _, gradients, inputs = reference.gradients_of(weights, "relu", x, y)
         weights = sgd.step(weights, gradients, inputs, None)
         for n in 1, 0:
-            traces[n], ages[n] = 0.9 * traces[n] + 0.1 * inputs[n + 1][0, :-1].abs(), ages[n] + 1
+            traces[n], ages[n] = 0.9 * traces[n] + 0.1 * inputs[n + 1].x[0, :-1].abs(), ages[n] + 1
             if t % 20 == 0:
                 scores = traces[n] / (1 - 0.9 ** ages[n])
                 dormant = (scores <= 0.3 * scores.mean()).nonzero()[:, 0]

@@ -6,6 +6,7 @@ optimizer:
   every: 100
   decay: 0.5
   max_gain: 2
+  anneal: 0
   first_gain: 1
   first_l2: 0
 

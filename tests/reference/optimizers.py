@@ -1,9 +1,18 @@
 """The update rules in float64, one step at a time. A layer is one matrix, with its bias as the last column."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
+
+
+class Rows(NamedTuple):
+    """A layer's inputs, which end in a 1, and the loss's gradient at its outputs."""
+
+    x: torch.Tensor
+    slopes: torch.Tensor
 
 
 class Sgd:
@@ -11,7 +20,7 @@ class Sgd:
         self.lr, self.l2, self.t = lr, l2, 0
 
     def step(self, weights, gradients, inputs, noise):
-        """`inputs` has each layer's rows, which end in a 1. Returns the new weights."""
+        """`inputs` has each layer's `Rows`. Returns the new weights."""
         self.t += 1
         return self.moved(weights, gradients, inputs, noise)
 
@@ -82,10 +91,11 @@ class Adam(Sgd):
 class Decorrelated(Sgd):
     """With whole matrices C and P. `bases` are the first directions, in which each layer's C is sketched."""
 
-    def __init__(self, lr, l2, bases, rank, every, decay, max_gain, first_gain=1.0, first_l2=0.0):
+    def __init__(self, lr, l2, bases, rank, every, decay, max_gain, anneal, first_gain=1.0, first_l2=0.0):
         super().__init__(lr, l2)
         self.rank, self.every, self.decay = rank, every, decay
         self.max_gain, self.first_gain, self.first_l2 = max_gain, first_gain, first_l2
+        self.anneal, self.squares = anneal, []
         self.bases = [basis.double().numpy() for basis in bases]
         self.moments = [np.zeros((len(basis),) * 2) for basis in bases]
         self.traces, self.p = [0.0] * len(bases), [np.eye(len(basis)) for basis in bases]
@@ -93,7 +103,8 @@ class Decorrelated(Sgd):
     def moved(self, weights, gradients, inputs, noise):
         changed = [g @ torch.from_numpy(p) for g, p in zip(gradients, self.p, strict=True)]
         changed[0] += self.first_l2 * weights[0]
-        for n, x in enumerate(inputs):
+        self.squares.append(sum(float(slopes.square().sum()) * len(slopes) for _, slopes in inputs))
+        for n, (x, _) in enumerate(inputs):
             self.moments[n] += (x.T @ x).numpy() / len(x)
             self.traces[n] += float(x.square().sum()) / len(x)
             if self.t % self.every == 0:
@@ -108,19 +119,22 @@ class Decorrelated(Sgd):
         kept = np.minimum(values[:rank], max(values[rank], self.traces[n] / (20 * self.max_gain)))
         p = np.eye(len(c)) - vectors[:, :rank] * (1 - kept / values[:rank]) @ vectors[:, :rank].T
         gain = min(self.max_gain, self.traces[n] / (self.traces[n] - (values[:rank] - kept).sum()))
-        self.p[n] = p * gain * (self.first_gain if n == 0 else 1)
+        periods = np.reshape(self.squares, (-1, self.every)).sum(axis=1)[::-1]
+        recent, usual = (np.average(periods, weights=decay ** np.arange(len(periods))) for decay in (0.7, 0.998))
+        self.p[n] = p * gain * min(4, recent / usual) ** self.anneal * (self.first_gain if n == 0 else 1)
         self.bases[n], self.moments[n] = vectors, self.decay * vectors * values @ vectors.T
         self.traces[n] *= self.decay
 
 
 def gradients_of(weights, activation, x, y):
-    """Of a perceptron's mean loss on the rows `x`. Returns its outputs, the gradients and each layer's inputs."""
-    weights, level, inputs = [w.clone().requires_grad_() for w in weights], x.double(), []
+    """Of a perceptron's mean loss on the rows `x`. Returns its outputs, the gradients and each layer's `Rows`."""
+    weights, level, inputs, sums = [w.clone().requires_grad_() for w in weights], x.double(), [], []
     for w in weights:
         inputs.append(torch.cat([level, torch.ones(len(x), 1)], dim=1))
-        level = getattr(torch, activation)(outputs := inputs[-1] @ w.T)
-    is_regression = outputs.shape[1] == 1
-    loss = (
-        (outputs[:, 0] - y).square().mean() if is_regression else torch.nn.functional.cross_entropy(outputs, y.long())
-    )
-    return outputs.detach(), torch.autograd.grad(loss, weights), [own.detach() for own in inputs]
+        sums.append(inputs[-1] @ w.T)
+        level = getattr(torch, activation)(sums[-1])
+    outputs = sums[-1]
+    loss = (outputs[:, 0] - y).square().mean() if outputs.shape[1] == 1 else functional.cross_entropy(outputs, y.long())
+    gradients = torch.autograd.grad(loss, weights + sums)
+    rows = [Rows(own.detach(), slopes) for own, slopes in zip(inputs, gradients[len(weights) :], strict=True)]
+    return outputs.detach(), gradients[: len(weights)], rows

@@ -1,12 +1,12 @@
 # @package _global_
-# The task's keys are as search_permuted_mnist selected.
+# Chosen on seed 0.
 task:
   lr: 0.001
-  l2: 0.003
+  l2: 0.002
 
 optimizer:
   every: 500
-  decay: 0.9
   max_gain: 10
+  anneal: 0.7
   first_gain: 3.5
   first_l2: 0.007

@@ -121,6 +121,11 @@ class ModelView(View):
 
         return self.join(lambda layer: gradient(layer)[None])
 
+    def gradient_squares(self, layer: int) -> Tensor:
+        calls, scale = self.calls(weight := self.part.weights[layer], Needs.GRADIENTS), self._pass(weight).scale
+        squares = ((scale * call.gradient.float()).square().sum() * call.examples for call in calls)
+        return sum(squares, torch.zeros(1, device=self.device))
+
     def add_gradient(self, total: Tensor, first: int) -> None:
         total += self.gradient()
 

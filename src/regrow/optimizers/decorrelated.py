@@ -13,6 +13,7 @@ from regrow.errors import InputError, fraction, positive, whole
 from regrow.models.layers import Selection
 from regrow.ops import directions, random, regression
 from regrow.ops.updates import Factored, Layer, Preconditioner
+from regrow.optimizers import annealing
 from regrow.optimizers.base import UpdateRule
 from regrow.views import Field, Needs, Network, View
 from regrow.views.state import Fields, State, States
@@ -40,6 +41,8 @@ class Decorrelated(UpdateRule):
         every: Steps between estimates of P. Until the first, P changes nothing.
         decay: Of C, at each estimate.
         max_gain: The most by which P is scaled up. Above the default, lower a step size that is near its limit.
+        anneal: P is also multiplied by this power of the ratio, at most 4, of the recent to the usual squared gradient
+            at the layers' outputs. Steps are then long just after a change of task, and short once it is learned.
         first_gain: On a plasticity task, a further factor on the first layer's P.
         first_l2: There, more weight decay for the first layer, so that it forgets what the inputs used to mean.
         layers: Names, patterns or types. By default, all that an optimizer trains, but for embeddings.
@@ -59,6 +62,7 @@ class Decorrelated(UpdateRule):
         every: int = 100,
         decay: float = 0.5,
         max_gain: float = 2.0,
+        anneal: float = 0.0,
         first_gain: float = 1.0,
         first_l2: float = 0.0,
         layers: Selection = None,
@@ -68,7 +72,7 @@ class Decorrelated(UpdateRule):
         super().__init__(layers, seed, exclude)
         self.rank, self.schedule = whole("rank", rank, least=0), Periodic(every)
         self.decay = fraction("decay", decay, zero=True)
-        self.max_gain = positive("max_gain", max_gain)
+        self.max_gain, self.anneal = positive("max_gain", max_gain), positive("anneal", anneal, zero=True)
         if self.max_gain < 1:
             raise InputError(f"max_gain must be at least 1, not {max_gain!r}.")
         self.first_gain, self.first_l2 = positive("first_gain", first_gain), positive("first_l2", first_l2, zero=True)
@@ -102,13 +106,13 @@ class Decorrelated(UpdateRule):
         super().load_state_dict(state_dict)
 
     def needs(self, step: int) -> Needs:
-        return Needs.INPUTS
+        return Needs.INPUTS | (Needs.GRADIENTS if self.anneal else Needs.NOTHING)
 
     def next_event(self, step: int) -> int:
         return self.schedule.next_event(step)
 
     def initial(self, view: View) -> Mapping[str, Fields]:
-        states = dict(super().initial(view))
+        states = {**super().initial(view), "annealing": annealing.initial(view)}
         for layer, width in enumerate(self.part.widths):
             keys, groups = random.keys(view.seeds, f"directions of layer {layer}"), view.row_groups(layer)
             basis = directions.random_basis(keys, groups, width, min(width, self.rank + _SPARE)).to(view.device)
@@ -122,6 +126,8 @@ class Decorrelated(UpdateRule):
         return states
 
     def observe(self, state: States, view: View) -> None:
+        if self.anneal:
+            annealing.observe(state["annealing"], view)
         for layer, own in enumerate(self._layer_states(state)):
             for groups, rows in view.input_groups(layer, _ROWS):
                 if count := rows.shape[2]:
@@ -136,6 +142,11 @@ class Decorrelated(UpdateRule):
                 for state in (states := self._layer_states(self.state)):
                     self._estimate(state)
             states[0]["gain"].mul_(self.first_gain)
+            if self.anneal:
+                ratio = annealing.ratio_at_event(self.state["annealing"], self.schedule.count(view.stop))
+                factors = ratio.new_tensor([own**self.anneal for own in ratio.tolist()])  # Torch rounds by position.
+                for state in states:
+                    state["gain"].mul_(factors[:, None])
 
     def shortfall(self, steps: int) -> str | None:
         if self.schedule.first >= steps:

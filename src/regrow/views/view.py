@@ -128,6 +128,10 @@ class View(ABC):
         """[S, W]: remaining weights on no path from input to output, where the wiring is known."""
         return None
 
+    def gradient_squares(self, layer: int) -> Tensor:
+        """[S]: the squared length of `output_gradients`, summed over the steps and averaged over a step's examples."""
+        return traces.sum_of_rows(self.output_gradients(layer), squared=True).sum(dim=1)
+
     def gradient(self) -> Tensor:
         """[S, W]: the gradient of the batch's loss, at pruned weights too. Only a torch model's view has it."""
         raise NotImplementedError
