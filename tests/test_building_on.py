@@ -11,6 +11,7 @@ from regrow.data.mnist import EvenOdd
 from regrow.errors import InputError
 from regrow.jobs import load_network
 from regrow.jobs.archives import read
+from regrow.ops.online import Descent
 from regrow.tasks import PermutedMnist, SlowRegression, Synthetic
 from regrow.tasks.base import StreamTask
 
@@ -114,5 +115,5 @@ def test_an_online_network_predicts_what_its_task_would_next(regrow, line, make)
         )
     else:
         x, y = task.stream(step.start, step.stop)
-        torch.testing.assert_close(network(x[1]), task.network.descend(task.flat, x, y, 0.0, 0.0).sums[-1][1])
+        torch.testing.assert_close(network(x[1]), Descent(task.network, 0.0, 0.0).run(task.flat, x, y).sums[-1][1])
     assert is_plain(network)
