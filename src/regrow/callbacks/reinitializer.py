@@ -58,7 +58,7 @@ class Reinitializer(MethodCallback[Layers]):
         return network.layers(self.choice, saved)
 
     def needs(self, step: int) -> Needs:
-        return self.criterion.needs if self._observes(step) else Needs.NOTHING
+        return self.criterion.needs if self.schedule.is_among_last(step, self.steps) else Needs.NOTHING
 
     def next_event(self, step: int) -> int:
         event = self.schedule.next_event(step)
@@ -69,7 +69,7 @@ class Reinitializer(MethodCallback[Layers]):
         return {"criterion": {} if trace is None else {"trace": trace}}
 
     def observe(self, state: States, view: View) -> None:
-        if "trace" in state["criterion"] and self._observes(view.stop):
+        if "trace" in state["criterion"] and self.schedule.is_among_last(view.stop, self.steps):
             self.criterion.observe(state["criterion"]["trace"], view)
 
     def act(self, view: View) -> None:
@@ -92,7 +92,3 @@ class Reinitializer(MethodCallback[Layers]):
         if not self.schedule.count(steps):
             return f"never acts: its first event is at step {self.schedule.first:,} of {steps:,}. Lower `every`."
         return None
-
-    def _observes(self, step: int) -> bool:
-        """Whether the window that ends at `step` is among the last before an event."""
-        return self.schedule.next_event(step - 1) - step < self.steps

@@ -204,7 +204,7 @@ class WeightPruner(MethodCallback[Weights]):
         """Whether the window that ends at `step` has any of the steps that growth needs for the next event."""
         if self.growth is None or not self.growth.needs:
             return False
-        return self.schedule.next_event(step - 1) - step < self.growth.steps
+        return self.schedule.is_among_last(step, self.growth.steps)
 
     def _absent_at_start(self) -> int:
         return sum(self.part.pruned()) - self.counts.get("removed", 0)

@@ -26,6 +26,10 @@ class Periodic:
     def next_event(self, step: int) -> int:
         return self.first + self.count(step) * self.every
 
+    def is_among_last(self, step: int, steps: int) -> bool:
+        """Whether the window that ends at `step` has any of the last `steps` before an event."""
+        return self.next_event(step - 1) - step < steps
+
 
 class Sparsity(Periodic):
     """How many weights are gone after each event: `amount` more each time, up to the share `target`.
