@@ -1,6 +1,7 @@
 """Anyone's torch model as a `Network`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -50,26 +51,13 @@ class ModelNetwork(Network):
 
     def weights(self, choice: Choice, saved: Saved, keep_zeros: bool) -> ModelWeights:
         embeddings = "mask" in saved or saved.get("embeddings", False)  # Format 1 took layers that are tied to one.
-
-        def part(trained: Trained) -> ModelWeights:
-            weights = chosen_weights(self.model, choice.layers, choice.exclude, trained, embeddings)
-            chosen = ModelWeights(self, choice, saved, trained, weights, keep_zeros)
-            chosen.coverage = weight_coverage(self.model, weights, choice.layers, choice.exclude, trained)
-            return chosen
-
-        return self._as_saved(part, saved)
+        return self._of_weights(partial(ModelWeights, keep_zeros=keep_zeros), choice, saved, embeddings)
 
     def units(self, choice: Choice, saved: Saved) -> HiddenLayers:
         return self._as_saved(lambda trained: HiddenLayers(self, choice, saved, trained), saved)
 
     def layers(self, choice: Choice, saved: Saved) -> ModelLayers:
-        def part(trained: Trained) -> ModelLayers:
-            weights = chosen_weights(self.model, choice.layers, choice.exclude, trained)
-            chosen = ModelLayers(self, choice, saved, trained, weights)
-            chosen.coverage = weight_coverage(self.model, weights, choice.layers, choice.exclude, trained)
-            return chosen
-
-        return self._as_saved(part, saved)
+        return self._of_weights(ModelLayers, choice, saved)
 
     def parameter_count(self) -> int:
         averaged = {id(p) for p in chain.from_iterable(average.module.parameters() for average in self.averages)}
@@ -80,6 +68,15 @@ class ModelNetwork(Network):
         if self.ranks:
             torch.distributed.broadcast_object_list(box, group=self.ranks, group_src=0)
         return box[0]
+
+    def _of_weights(self, kind: Callable[..., Kind], choice: Choice, saved: Saved, embeddings: bool = False) -> Kind:
+        def part(trained: Trained) -> Kind:
+            weights = chosen_weights(self.model, choice.layers, choice.exclude, trained, embeddings)
+            chosen = kind(self, choice, saved, trained, weights)
+            chosen.coverage = weight_coverage(self.model, weights, choice.layers, choice.exclude, trained)
+            return chosen
+
+        return self._as_saved(part, saved)
 
     def _as_saved(self, part: Callable[[Trained], Kind], saved: Saved) -> Kind:
         """A run that carries on keeps its layers, whatever has been frozen or unfrozen since it began."""
