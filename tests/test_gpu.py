@@ -6,21 +6,30 @@ import hub
 import numpy as np
 import pytest
 import torch
+from commands import PERMUTED
 from helpers import fit, small_data
 from models import SHAPES, Plain, batches, convnet, mlp, same_state, transformer
 from test_accelerator import RUNS
 from test_jobs import JOBS, same_bits
 from test_model_pruning import METHODS, zeros
+from test_optimizers import RULES, digits
 
-from regrow import criteria
-from regrow.callbacks import WeightPruner
+from regrow import criteria, optimizers
+from regrow.callbacks import GenerateAndTest, WeightPruner
+from regrow.generators import RandomGrowth
 from regrow.merging import LeastSquares, merge_units
 from regrow.ops import mlp as networks
 from regrow.ops.online import Descent
 from regrow.ops.perceptron import Perceptron
+from regrow.tasks import SlowRegression
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"accelerator": "gpu", "devices": 1}
+LINES = JOBS | {
+    "decorrelated": f"{PERMUTED} optimizer=decorrelated optimizer.every=60",
+    "upgd": f"{PERMUTED} optimizer=upgd",
+    "rewiring": "task=multi_mnist task.tasks=2 steps=1200 task.log_every=300 schedule.every=300",
+}
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -46,6 +55,24 @@ def test_replayed_steps_equal_the_kernels_as_windows_and_settings_change(outputs
         torch.testing.assert_close((there, *found[:3]), (here, *expected[:3]), rtol=1e-3, atol=1e-4, check_device=False)
 
 
+@pytest.mark.parametrize("name", RULES)
+def test_a_replayed_rule_equals_its_kernel(data_dir, name):
+    there, here = (digits(data_dir, steps=330, task_length=110) for _ in range(2))
+    settings = RULES[name] | ({"every": 60, "first_l2": 0.2} if name == "Decorrelated" else {})
+    for task, device in (there, GPU), (here, {}):
+        fit(task, getattr(optimizers, name)(**settings), GenerateAndTest(criteria.Adaptable(), every=165), **device)
+    torch.testing.assert_close(there.flat, here.flat, rtol=1e-3, atol=2e-4, check_device=False)
+
+
+def test_a_replayed_sparse_learner_follows_its_new_wiring():
+    there, here = (
+        SlowRegression([0, 1], 240, hidden=[8], activation="tanh", connections=80, l2=0.01) for _ in range(2)
+    )
+    for task, device in (there, GPU), (here, {}):
+        fit(task, WeightPruner(criteria.Gradient(), 60, 0, growth=RandomGrowth(0.1)), **device)
+    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4, check_device=False)
+
+
 def test_replayed_batches_equal_the_kernels_on_one_data_set_after_another():
     torch.manual_seed(0)
     sizes, here = (9, 6, 1), torch.randn(3, 60) / 3
@@ -62,6 +89,18 @@ def test_a_callback_changes_a_users_model_as_on_the_cpu(name):
     there, here = Plain(mlp(torch.nn.Tanh), momentum=0.9), Plain(mlp(torch.nn.Tanh), momentum=0.9)
     fit(there, *METHODS[name](), data=batches(), max_epochs=3, **GPU)
     fit(here, *METHODS[name](), data=batches(), max_epochs=3)
+    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in RULES if name != "Adam"])
+def test_a_rule_changes_a_convolutional_model_as_on_the_cpu(name):
+    there, here = Plain(convnet().double()), Plain(convnet().double())
+    data = [(x.double(), y) for x, y in batches(SHAPES[convnet])]
+    for model, device in (there, GPU), (here, {}):
+        torch.manual_seed(0)
+        model.network[7].p = 0  # Each device has its own draws for dropout.
+        rule = getattr(optimizers, name)(**RULES[name] | ({"every": 3} if name == "Decorrelated" else {}))
+        fit(model, rule, data=data, max_epochs=2, **device)
     torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4)
 
 
@@ -98,9 +137,9 @@ def test_a_pretrained_model_shrinks_as_on_the_cpu(name):
     torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4, check_device=False)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", LINES)
 def test_a_deterministic_job_resumes_to_the_same_bits(regrow, name):
-    line = f"{JOBS[name]} runs=2 trainer.accelerator=gpu +trainer.deterministic=true"
+    line = f"{LINES[name]} runs=2 trainer.accelerator=gpu +trainer.deterministic=true"
     whole, parted = regrow.result(line), regrow.elsewhere("parted")
     parted.interrupt(line, whole.metrics.step.max() * 0.55)
     same_bits(parted.result(line).metrics, whole.metrics)

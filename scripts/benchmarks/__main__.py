@@ -38,6 +38,7 @@ PARTS = {
     "shapes": wide.shapes,
     "overheads": wide.overheads,
     "device": device.rates,
+    "device_learners": device.learner_rates,
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)

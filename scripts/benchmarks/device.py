@@ -14,6 +14,11 @@ _WORKLOADS = {  # Each with its steps for 50 seeds. The pruners pass through all
     "training": ("task=mnist_train", 240_000),
     "slow regression": ("task=slow_regression", 20_000),
 }
+_LEARNERS = {
+    **{name: f"task=permuted_mnist_short optimizer={name}" for name in ("sgd", "decorrelated", "adam", "upgd")},
+    "permuted_mnist, continual backprop": "task=permuted_mnist",
+    "multi_mnist": "task=multi_mnist",
+}
 
 
 def rates(bench: Bench) -> Table:
@@ -27,3 +32,14 @@ def rates(bench: Bench) -> Table:
             job = f"{line.format(amount=50 * shorter)} runs={runs} steps={steps // shorter} trainer.accelerator=auto"
             cells.append(count(bench.fit_rate(job, warm_steps=steps // 50)))
         yield label, *cells
+
+
+def learner_rates(bench: Bench) -> Table:
+    """The larger networks, which take their steps in turn."""
+    import torch
+
+    sizes = (3, 50) if torch.accelerator.is_available() else (3,)
+    yield "Steps a second", *(f"{runs} seeds" for runs in sizes)
+    for label, line in _LEARNERS.items():
+        jobs = (f"{line} steps=10_000 runs={runs} trainer.accelerator=auto" for runs in sizes)
+        yield label, *(count(bench.fit_rate(job, warm_steps=1100)) for job in jobs)

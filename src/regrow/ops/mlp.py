@@ -4,6 +4,7 @@
 `picks` is [S, N]: the rows of the data that each seed sees.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,14 +15,12 @@ from torch import Tensor
 
 from regrow.ops import kernels
 from regrow.ops.backend import at_once, has_kernel
-from regrow.ops.graphs import in_blocks
+from regrow.ops.graphs import BLOCK, in_blocks
 
 Sizes = tuple[int, ...]
 
 MOST_WEIGHTS = 2**24
 """The kernels address weights in 32 bits."""
-
-_GRAPH_BATCHES = 25
 
 
 @dataclass(frozen=True, eq=False)  # A CUDA graph is cached for these very tensors.
@@ -109,11 +108,11 @@ def train(weights: Tensor, sizes: Sizes, data: Examples, picks: Tensor, batch: i
             kernels.layout.layout(sizes), weights, data.packed, picks.contiguous(), data.labels, batch, lr
         )
     else:
-        in_blocks(_train, weights, [picks], _GRAPH_BATCHES * batch, sizes, data, batch, lr)
+        in_blocks(_train, [weights], [picks], BLOCK * batch, sizes, data, batch, lr)
 
 
-def _train(weights: Tensor, picks: Tensor, sizes: Sizes, data: Examples, batch: int, lr: float) -> tuple[()]:
-    layers = matrices(weights, shapes(sizes))
+def _train(state: Sequence[Tensor], picks: Tensor, sizes: Sizes, data: Examples, batch: int, lr: float) -> tuple[()]:
+    layers = matrices(state[0], shapes(sizes))
     for part in picks.split(batch, dim=1):
         levels = forward(layers, data[part])
         slopes = backward(layers, levels, 2 * (levels[-1] - data.labels[part, None]) / part.shape[1])

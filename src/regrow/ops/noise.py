@@ -31,11 +31,12 @@ def table(seeds: tuple[int, ...], length: int, device: torch.device) -> Tensor:
     return torch.from_numpy(np.tile(values, 2)).float().to(device)
 
 
+@lru_cache(maxsize=1024)  # A graph cannot copy them to the device.
 def keys(seeds: tuple[int, ...], layer: int, device: torch.device | str = "cpu") -> Tensor:
     return random.keys(seeds, f"noise of layer {layer}", device)
 
 
-def normal_like(weights: Tensor, seeds: tuple[int, ...], layer: int, step: int) -> Tensor:
+def normal_like(weights: Tensor, seeds: tuple[int, ...], layer: int, step: int | Tensor) -> Tensor:
     """For `weights` [S, outputs, inputs]. An input's weights are one row."""
     (_, width, rows), device = weights.shape, weights.device
     starts = random.integers(keys(seeds, layer, device), step * rows, rows, period(width))

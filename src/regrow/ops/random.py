@@ -33,7 +33,7 @@ def uniform(keys: Tensor, start: int, count: int, limit: float = 1.0) -> Tensor:
     return centred(_bits(keys, start, count)).float() * scale
 
 
-def integers(keys: Tensor, start: int, count: int, bound: int) -> Tensor:
+def integers(keys: Tensor, start: int | Tensor, count: int, bound: int) -> Tensor:
     """[S, count] integers from 0 to bound-1, drawn with replacement."""
     if has_kernel(keys):
         out = keys.new_empty((len(keys), count))
@@ -87,5 +87,5 @@ def at(keys: Tensor, positions: Tensor) -> Tensor:
     return bits(keys, positions)
 
 
-def _bits(keys: Tensor, start: int, count: int) -> Tensor:
-    return at(keys[:, None], torch.arange(start, start + count, device=keys.device))
+def _bits(keys: Tensor, start: int | Tensor, count: int) -> Tensor:
+    return at(keys[:, None], torch.arange(count, device=keys.device) + start)

@@ -18,6 +18,7 @@ from torch.nn import functional
 from regrow.ops import perceptron
 from regrow.ops.backend import has_kernel
 from regrow.ops.batch import FORMS, Form
+from regrow.ops.graphs import BLOCK, in_blocks
 from regrow.ops.kernels import sparse as kernels
 
 ACTIVATIONS = perceptron.ACTIVATIONS | {
@@ -62,16 +63,22 @@ class SparsePerceptron:
 
     def descend(self, weights: Tensor, biases: Tensor, wiring: Wiring, x: Tensor, y: Tensor) -> "Window":
         """Steps `weights` [S, W] and `biases` [S, units] in place, over `x` [S, N, inputs] and `y` [S, N, targets]."""
-        record = x.new_empty((len(x), 3, x.shape[1], biases.shape[1]))
-        window = Window(self, wiring, weights.clone(), x, record)
+        initial = weights.clone()
         if has_kernel(weights):
+            record = x.new_empty((len(x), 3, x.shape[1], biases.shape[1]))
             settings = ACTIVATIONS[self.activation].code, self.lr, self.keep, self.biased
             kernels.descend(record, weights, biases, *wiring, self.plan, x, y, *settings)
         else:
-            layers = list(zip(weights.split(list(self.slots), 1), self.layers(wiring), strict=True))
-            for t in range(x.shape[1]):
-                self._step(layers, biases, x[:, t], y[:, t], record[:, :, t])
-        return window
+            record = in_blocks(self._steps, [weights, biases, *wiring], (x, y), BLOCK)[0].transpose(1, 2)
+        return Window(self, wiring, initial, x, record)
+
+    def _steps(self, state: Sequence[Tensor], x: Tensor, y: Tensor) -> list[Tensor]:
+        weights, biases, *wiring = state
+        record = x.new_empty((len(x), x.shape[1], 3, biases.shape[1]))
+        layers = list(zip(weights.split(list(self.slots), 1), self.layers(Wiring(*wiring)), strict=True))
+        for t in range(x.shape[1]):
+            self._step(layers, biases, x[:, t], y[:, t], record[:, t])
+        return [record]
 
     def _step(self, layers: Sequence[tuple[Tensor, Wiring]], biases: Tensor, x: Tensor, y: Tensor, row: Tensor) -> None:
         activation, widths = ACTIVATIONS[self.activation], list(self.sizes[1:])

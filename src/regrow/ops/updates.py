@@ -1,11 +1,13 @@
 """What a rule that changes SGD's update is given, and how it describes itself to the CPU kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 PULL, PERTURB, CLIP, GATE, ADAM = range(5)
+Step = int | Tensor
+"""Counts from 1. It is a tensor in a CUDA graph, which only a rule with a kernel meets."""
 
 
 class Layer(NamedTuple):
@@ -55,9 +57,7 @@ class Elementwise(NamedTuple):
     memory: Tensor
 
 
-class Rule(Protocol):
-    """`step` counts from 1."""
-
+class Rule(Hashable, Protocol):
     restarts: bool
     """Whether its memory of a weight that starts anew is cleared."""
     constrains: bool
@@ -70,7 +70,7 @@ class Rule(Protocol):
     @property
     def seeds(self) -> tuple[int, ...]: ...
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
         """Changes the gradients or the weights in place, before the optimizer's update."""
 
     def constrain(self, layers: Sequence[Layer]) -> None:

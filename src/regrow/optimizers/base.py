@@ -10,7 +10,7 @@ from regrow.driver.layers import ModelLayers
 from regrow.engine import Method
 from regrow.errors import InputError
 from regrow.ops import noise
-from regrow.ops.updates import Elementwise, Factored, Layer, Rule
+from regrow.ops.updates import Elementwise, Factored, Layer, Rule, Step
 from regrow.streams.network import StreamNetwork
 from regrow.views import Field, Network, View
 from regrow.views.network import Layers, Saved
@@ -30,7 +30,7 @@ class UpdateRule(MethodCallback[Layers]):
             cls.for_kernel = UpdateRule.for_kernel  # type: ignore[method-assign]
         cls.constrains = cls.constrain is not UpdateRule.constrain
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
         return
 
     def constrain(self, layers: Sequence[Layer]) -> None:
@@ -50,7 +50,7 @@ class UpdateRule(MethodCallback[Layers]):
     def seeds(self) -> tuple[int, ...]:
         return self.part.view.seeds
 
-    def noise(self, layer: Layer, step: int) -> Tensor:
+    def noise(self, layer: Layer, step: Step) -> Tensor:
         return noise.normal_like(layer.weights, self.seeds, layer.place, step)
 
     def choose(self, network: Network, saved: Saved) -> Layers:

@@ -15,7 +15,7 @@ from regrow.engine import Method
 from regrow.errors import InputError, fraction, positive
 from regrow.models.layers import Selection
 from regrow.ops import updates
-from regrow.ops.updates import Elementwise, Layer
+from regrow.ops.updates import Elementwise, Layer, Step
 from regrow.optimizers.base import UpdateRule
 from regrow.views import Network
 from regrow.views.network import Layers, Saved
@@ -43,7 +43,7 @@ class L2Init(UpdateRule):
     def first_memory(self, parameters: Tensor) -> Tensor:
         return parameters
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
         for layer in layers:
             layer.gradients.add_(layer.weights - layer.memory[:, 0], alpha=self.strength)
 
@@ -80,7 +80,7 @@ class ShrinkAndPerturb(UpdateRule):
         super().__init__(layers, seed, exclude)
         self.shrink, self.sigma = positive("shrink", shrink, zero=True), positive("sigma", sigma, zero=True)
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
         for layer in layers:
             layer.weights.mul_(1 - layer.lr * self.shrink).sub_(self.noise(layer, step) * (layer.lr * self.sigma))
 
@@ -156,14 +156,15 @@ class UPGD(UpdateRule):
                 name = type(optimizer).__name__
                 raise InputError(f"UPGD scales the gradients, which {name} may undo. Use torch.optim.SGD.")
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
         traces = [
             layer.memory[:, 0].mul_(self.decay).addcmul_(layer.weights, layer.gradients, value=self.decay - 1)
             for layer in layers
         ]
         largest = torch.stack([trace.amax(dim=(1, 2), keepdim=True) for trace in traces]).amax(dim=0).clamp(min=1e-30)
+        scale = largest * -_mass(self.decay, step)
         for layer, trace in zip(layers, traces, strict=True):
-            exposed = torch.sigmoid(trace / (largest * (self.decay**step - 1)))
+            exposed = (trace / scale).sigmoid_()
             layer.gradients.add_(self.noise(layer, step), alpha=self.sigma).mul_(exposed)
             layer.weights.mul_(1 - layer.lr * self.shrink)
 
@@ -201,12 +202,17 @@ class Adam(UpdateRule):
             raise InputError("regrow's Adam serves the plasticity tasks. Give your model torch.optim.Adam instead.")
         return super().choose(network, saved)
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
-        first, second = self.betas
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
+        (first, second), masses = self.betas, [_mass(beta, step) for beta in self.betas]
         for layer in layers:
-            mean = layer.memory[:, 0].lerp_(layer.gradients, 1 - first) / (1 - first**step)
-            square = layer.memory[:, 1].lerp_(layer.gradients.square(), 1 - second) / (1 - second**step)
-            layer.gradients.copy_(mean / (square.sqrt() + self.eps))
+            mean = layer.memory[:, 0].lerp_(layer.gradients, 1 - first) / masses[0]
+            square = layer.memory[:, 1].lerp_(layer.gradients.square(), 1 - second) / masses[1]
+            torch.div(mean, square.sqrt_().add_(self.eps), out=layer.gradients)
 
     def for_kernel(self) -> Elementwise:
         return Elementwise(updates.ADAM, (*self.betas, self.eps), self.memory)
+
+
+def _mass(decay: float, step: Step) -> float | Tensor:
+    """Of a trace that began at 0. Float32 would lose most of its digits in the first steps."""
+    return 1 - decay ** (step.double() if isinstance(step, Tensor) else step)

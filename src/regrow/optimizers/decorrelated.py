@@ -12,7 +12,7 @@ from regrow.engine.schedules import Periodic
 from regrow.errors import InputError, fraction, positive, whole
 from regrow.models.layers import Selection
 from regrow.ops import directions, random, regression
-from regrow.ops.updates import Factored, Layer, Preconditioner
+from regrow.ops.updates import Factored, Layer, Preconditioner, Step
 from regrow.optimizers import annealing
 from regrow.optimizers.base import UpdateRule
 from regrow.views import Field, Needs, Network, View
@@ -82,7 +82,7 @@ class Decorrelated(UpdateRule):
         """Each layer's P."""
         return [_preconditioner(state) for state in self._layer_states(self.state)]
 
-    def adjust(self, layers: Sequence[Layer], step: int) -> None:
+    def adjust(self, layers: Sequence[Layer], step: Step) -> None:
         for layer in layers:
             _preconditioner(self.state[f"layer {layer.place}"]).apply_(layer.gradients)
             if self.first_l2 and not layer.place:
