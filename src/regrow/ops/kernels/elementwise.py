@@ -26,6 +26,7 @@ from regrow.ops.kernels.online import (
 from regrow.ops.kernels.simd import (
     LANES,
     Vector,
+    all_below,
     at_least,
     at_most,
     element,
@@ -43,6 +44,8 @@ from regrow.ops.kernels.simd import (
 from regrow.ops.updates import ADAM, CLIP, GATE, PERTURB, PULL
 
 _TINY = 1e-30
+_ROWS = 16
+"""Are moved together, so that a column's slopes and sums stay in registers."""
 
 
 @inlined
@@ -71,6 +74,15 @@ def _trace_utilities(u: Array, w: Array, plan: Array, levels: Array, slopes: Arr
 
 
 @inlined
+def _gate(x: Vector) -> Vector:
+    """The sigmoid. Few utilities come near the largest, and for the rest its series is as exact and much faster."""
+    square = x * x
+    if not all_below(square, splat(1 / 16)):
+        return sigmoid(x)
+    return fma(x, fma(square, fma(square, splat(1 / 480), splat(-1 / 48)), splat(1 / 4)), splat(1 / 2))
+
+
+@inlined
 def _moved(code: int, c: tuple[np.float32, ...], w: Vector, g: Vector, noise: Vector, memory: Array, at: int) -> Vector:
     """`c` has the share of w that stays, minus the step size, and then the rule's own constants."""
     if code == PULL:
@@ -78,7 +90,7 @@ def _moved(code: int, c: tuple[np.float32, ...], w: Vector, g: Vector, noise: Ve
     elif code == PERTURB:
         g = fma(splat(c[2]), noise, g)
     elif code == GATE:
-        g = fma(splat(c[2]), noise, g) * sigmoid(splat(c[3]) * load(memory, at))
+        g = fma(splat(c[2]), noise, g) * _gate(splat(c[3]) * load(memory, at))
     elif code == ADAM:
         mean = _traced(memory, at, c[2], splat(c[3]) * g)
         square = _traced(memory, len(memory) // 2 + at, c[4], splat(c[5]) * g * g)
@@ -97,25 +109,24 @@ def _sweep(
     levels: Array,
     slopes: Array,
     table: Array,
-    key: int,
-    step: int,
+    runs: Array,
     live: Array,
     following: Array,
     sums: Array,
 ) -> None:
-    """Moves a layer's weights. The first layer also makes its sums for the `following` inputs, while it has them."""
+    """Moves a layer's weights, and makes its `sums` for the `following` inputs. Only the first layer's are of use."""
     inputs, outputs, width, weights_at, units_at, _, rows_at = layer
     c = constants[0], constants[1], constants[2], constants[3], constants[4], constants[5], constants[6]
-    for j in range(inputs + 1):
-        run = below(bits(key, step * (inputs + 1) + j), len(table) // 2)
-        level, ahead = splat(element(levels, rows_at + j)), splat(following[j] if units_at == 0 and j < inputs else 1)
+    for first in range(0, inputs + 1, _ROWS):
         for column in range(0, outputs, LANES):
-            at, unit = weights_at + j * width + column, units_at + column
-            noise = load(table, run + column) * load(live, unit)
-            new = _moved(code, c, load(w, at), level * load(slopes, unit), noise, memory, at)
-            store(w, at, new)
-            if units_at == 0:
-                store(sums, unit, fma(ahead, new, load(sums, unit)))
+            unit = units_at + column
+            slope, summed, alive = load(slopes, unit), load(sums, unit), load(live, unit)
+            for j in range(first, min(first + _ROWS, inputs + 1)):
+                at, g = weights_at + j * width + column, splat(element(levels, rows_at + j)) * slope
+                new = _moved(code, c, load(w, at), g, load(table, runs[np.uint64(j)] + column) * alive, memory, at)
+                store(w, at, new)
+                summed = fma(splat(element(following, j)), new, summed)
+            store(sums, unit, summed)
 
 
 @helper
@@ -155,6 +166,7 @@ def _descend(
     active, sources = np.empty(len(levels), np.uint32), np.empty(len(levels), np.float32)
     for layer in range(layers):
         live[plan[layer, UNITS_AT] :][: plan[layer, OUTPUTS]] = 1
+    following, runs = np.ones(len(levels), np.float32), np.zeros(len(levels), np.int64)
     measured = len(record) > OUTGOING
     for t in range(len(x)):
         if measured:
@@ -187,20 +199,22 @@ def _descend(
                 slopes[plan[layer - 1, UNITS_AT] + j] = total(back) * derivative(level, activation)
         step = start + t + 1
         top = _trace_utilities(memory, w, plan, levels, slopes, settings[2]) if code == GATE else 0.0
-        sums[:], following = 0, x[min(t + 1, len(x) - 1)]
+        sums[:], following[: x.shape[1]] = 0, x[min(t + 1, len(x) - 1)]
         for layer in range(layers):
             _constants(constants, code, settings, lr, l2, step, plan[layer, INPUTS], top)
-            key, own = keys[layer], plan[layer]
+            own, rows = plan[layer], plan[layer, INPUTS] + 1
+            for j in range(rows if code in (PERTURB, GATE) else 0):
+                runs[j] = below(bits(keys[layer], step * rows + j), len(table) // 2)
             if code == PULL:  # With a constant for the code, each call compiles to a loop of its own.
-                _sweep(PULL, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+                _sweep(PULL, constants, w, memory, own, levels, slopes, table, runs, live, following, sums)
             elif code == PERTURB:
-                _sweep(PERTURB, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+                _sweep(PERTURB, constants, w, memory, own, levels, slopes, table, runs, live, following, sums)
             elif code == CLIP:
-                _sweep(CLIP, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+                _sweep(CLIP, constants, w, memory, own, levels, slopes, table, runs, live, following, sums)
             elif code == GATE:
-                _sweep(GATE, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+                _sweep(GATE, constants, w, memory, own, levels, slopes, table, runs, live, following, sums)
             else:
-                _sweep(ADAM, constants, w, memory, own, levels, slopes, table, key, step, live, following, sums)
+                _sweep(ADAM, constants, w, memory, own, levels, slopes, table, runs, live, following, sums)
 
 
 @kernel

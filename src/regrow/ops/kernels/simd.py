@@ -164,6 +164,12 @@ def where_positive(builder: Any, gate: Any, value: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", gate, _FLOATS(None)), value, _FLOATS(None))
 
 
+@instruction(types.boolean, _vector, _vector)
+def all_below(builder: Any, value: Any, ceiling: Any) -> Any:
+    lanes = builder.bitcast(builder.fcmp_ordered("<", value, ceiling), ir.IntType(LANES))
+    return builder.icmp_signed("==", lanes, lanes.type(-1))
+
+
 @instruction(types.float32, _vector)
 def total(builder: Any, value: Any) -> Any:
     while (half := value.type.count // 2) > 0:
