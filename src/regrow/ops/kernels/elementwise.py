@@ -33,6 +33,7 @@ from regrow.ops.kernels.simd import (
     fma,
     load,
     magnitude,
+    prefetch,
     sigmoid,
     splat,
     sqrt,
@@ -44,7 +45,7 @@ from regrow.ops.kernels.simd import (
 from regrow.ops.updates import ADAM, CLIP, GATE, PERTURB, PULL
 
 _TINY = 1e-30
-_ROWS = 16
+_ROWS = 8
 """Are moved together, so that a column's slopes and sums stay in registers."""
 
 
@@ -125,6 +126,9 @@ def _sweep(
                 at, g = weights_at + j * width + column, splat(element(levels, rows_at + j)) * slope
                 new = _moved(code, c, load(w, at), g, load(table, runs[np.uint64(j)] + column) * alive, memory, at)
                 store(w, at, new)
+                prefetch(w, at + _ROWS * width)  # The processor does not foresee a walk down the columns.
+                for slot in range(2 if code == ADAM else 1 if code == PULL else 0):
+                    prefetch(memory, slot * len(w) + at + _ROWS * width)
                 summed = fma(splat(element(following, j)), new, summed)
             store(sums, unit, summed)
 

@@ -96,10 +96,12 @@ def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
     builder.store(value, pointer(builder, data, offset), align=4)
 
 
-@instruction(types.void, _words, _index)
-def prefetch(builder: Any, data: Any, offset: Any) -> None:
+def _prefetch(builder: Any, data: Any, offset: Any) -> None:
     address = pointer(builder, data, offset, ir.IntType(8))
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+
+prefetch, prefetch_words = (instruction(types.void, kind, _index)(_prefetch) for kind in (_array, _words))
 
 
 @instruction(_vector, types.float32)

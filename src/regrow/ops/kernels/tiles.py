@@ -16,7 +16,7 @@ from regrow.ops.kernels.simd import (
     load,
     load_shorts,
     magnitude,
-    prefetch,
+    prefetch_words,
     sigmoid,
     splat,
     splat_high_half,
@@ -93,7 +93,7 @@ def _first_layer(net: Network, picks: Array, first: int) -> None:
         for step in range(first, min(first + LANES, len(picks))):
             image, later = np.uint32(picks[step]), np.int64(net.starts[np.uint32(picks[min(step + 8, last)])])
             for line in range(5):
-                prefetch(net.entries, later + 16 * line)
+                prefetch_words(net.entries, later + 16 * line)
             block, row = unit * width, (step - first) * width
             a = b = c = d = splat(0.0)
             entry, stop = np.int64(net.starts[image]), np.int64(net.starts[image + np.uint32(1)])
