@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -61,41 +61,23 @@ class ModelLayers(ModelPart, Layers):
         return super().state_dict() | {"updates": dict(self._updates)}
 
     @contextmanager
-    def updating(self, optimizer: Optimizer, rule: Rule) -> Iterator[list[Layer]]:
+    def updating(self, optimizer: Optimizer, rule: Rule) -> Iterator[Sequence[Layer]]:
         """The layers that the optimizer's update moves. What the rule changes in them goes back into the model."""
         groups = {id(parameter): group for group in optimizer.param_groups for parameter in group["params"]}
         sizes = [outputs * width for (outputs, _), width in zip(self.shapes, self.widths, strict=True)]
         scale = getattr(optimizer, "grad_scale", None)  # A fused optimizer unscales the gradients itself.
-        layers, factors = [], []
+        layers = []
         for place, memory in enumerate(rule.memory.split(sizes, dim=2)):
             weight, bias = self.weights[place], self._biases[place]
             if (group := groups.get(id(weight.parameter))) and (gradient := weight.parameter.grad) is not None:
                 if gradient.is_sparse:
                     raise InputError(f"{weight.name} has sparse gradients. Put it in `exclude`, or make them dense.")
-                slope = None if bias is None else torch.zeros_like(bias) if bias.grad is None else bias.grad
-                values, gradients = _joined(weight, weight.parameter, bias), _joined(weight, gradient, slope)
-                factors.append(factor := -(1 if scale is None else scale) if group.get("maximize") else scale)
-                lr: Any = float(group["lr"])
-                if (own := float(groups.get(id(bias), group)["lr"])) != lr:
-                    lr = values.new_tensor([lr] * weight.shape[1] + [own])
-                gradients = gradients if factor is None else gradients.div_(factor)
-                layers.append(
-                    Layer(place, values, gradients, memory.unflatten(2, values.shape[1:]), weight.shape[1], lr)
-                )
-        versions = [(layer.weights._version, layer.gradients._version) for layer in layers]
+                factor = -(1 if scale is None else scale) if group.get("maximize") else scale
+                lrs = float(group["lr"]), float(groups.get(id(bias), group)["lr"])
+                layers.append(_Layer(place, weight, bias, memory, lrs, factor))
         yield layers
-        for layer, factor, (of_weights, of_gradients) in zip(layers, factors, versions, strict=True):
-            weight, bias = self.weights[layer.place], self._biases[layer.place]
-            slope = None if bias is None else bias.grad
-            if layer.weights._version != of_weights:
-                _write(weight, layer.weights, weight.parameter, None if slope is None else bias)
-            if layer.gradients._version != of_gradients:
-                _write(
-                    weight,
-                    layer.gradients if factor is None else layer.gradients * factor,
-                    weight.parameter.grad,
-                    slope,
-                )
+        for layer in layers:
+            layer.write_back()
 
     def redraw(self, chosen: Tensor, draws: Tensor) -> None:
         """By PyTorch's default, U(-b, b) with b = 1 / sqrt(fan-in)."""
@@ -111,15 +93,63 @@ class ModelLayers(ModelPart, Layers):
                 tensor[new.to(tensor.device)] = values.to(tensor)
 
 
+class _Layer:
+    """Copies a weight and its bias into one matrix, of at least float32, only when a rule asks for it.
+
+    `lrs` are the step sizes of the two. The model's gradients are `factor` times those that descend the loss.
+    """
+
+    def __init__(
+        self,
+        place: int,
+        weight: Weight,
+        bias: Tensor | None,
+        memory: Tensor,
+        lrs: tuple[float, float],
+        factor: Tensor | int | None,
+    ) -> None:
+        self.place, self.fan_in = place, weight.shape[1]
+        self.memory = memory.unflatten(2, (weight.shape[0], self.fan_in + (bias is not None)))
+        self._weight, self._bias, self._lrs, self._factor = weight, bias, lrs, factor
+        self._versions: dict[str, int] = {}
+
+    @cached_property
+    def weights(self) -> Tensor:
+        return self._noted("weights", _joined(self._weight, self._weight.parameter, self._bias))
+
+    @cached_property
+    def gradients(self) -> Tensor:
+        bias, gradient = self._bias, cast(Tensor, self._weight.parameter.grad)
+        slope = None if bias is None else torch.zeros_like(bias) if bias.grad is None else bias.grad
+        joined = _joined(self._weight, gradient, slope)
+        return self._noted("gradients", joined if self._factor is None else joined.div_(self._factor))
+
+    @property
+    def lr(self) -> float | Tensor:
+        own, of_bias = self._lrs
+        return own if own == of_bias else self.weights.new_tensor([own] * self.fan_in + [of_bias])
+
+    def write_back(self) -> None:
+        changed = {name for name, version in self._versions.items() if getattr(self, name)._version != version}
+        parameter, slope = self._weight.parameter, None if self._bias is None else self._bias.grad
+        if "weights" in changed:
+            self._write(self.weights, parameter, None if slope is None else self._bias)
+        if "gradients" in changed:
+            gradients = self.gradients if self._factor is None else self.gradients * self._factor
+            self._write(gradients, cast(Tensor, parameter.grad), slope)
+
+    def _noted(self, name: str, joined: Tensor) -> Tensor:
+        self._versions[name] = joined._version
+        return joined
+
+    def _write(self, joined: Tensor, tensor: Tensor, bias: Tensor | None) -> None:
+        target = self._weight.oriented(tensor)
+        target.copy_(joined[0, :, : self.fan_in].reshape(target.shape))
+        if bias is not None:
+            bias.copy_(joined[0, :, -1])
+
+
 def _joined(weight: Weight, tensor: Tensor, bias: Tensor | None) -> Tensor:
-    """A copy [1, outputs, width], in at least float32."""
+    """A copy [1, outputs, width]."""
     columns = [weight.matrix(tensor.detach()), *([] if bias is None else [bias.detach()[:, None]])]
     return torch.cat(columns, dim=1).to(torch.promote_types(tensor.dtype, torch.float32))[None]
-
-
-def _write(weight: Weight, joined: Tensor, tensor: Tensor | None, bias: Tensor | None) -> None:
-    if tensor is not None:
-        target = weight.oriented(tensor)
-        target.copy_(joined[0, :, : weight.shape[1]].reshape(target.shape))
-    if bias is not None:
-        bias.copy_(joined[0, :, -1])

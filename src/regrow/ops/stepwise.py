@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,12 +10,21 @@ from torch.nn import functional
 
 from regrow.ops.graphs import BLOCK, in_blocks
 from regrow.ops.perceptron import Perceptron
-from regrow.ops.updates import Factored, Layer, Preconditioner, Rule, Step
+from regrow.ops.updates import Factored, Preconditioner, Rule, Step
 
 Fields = Sequence[tuple[Tensor, ...]]
 """Sums, values, slopes, and perhaps incoming and outgoing sizes: for each, a tensor a layer."""
 _Update = Callable[[list[Tensor], list[Tensor], list[Tensor], int], None]
 """From each layer's block of parameters, inputs and slopes, and the step's place in the window."""
+
+
+class _Layer(NamedTuple):
+    place: int
+    weights: Tensor
+    gradients: Tensor
+    memory: Tensor
+    fan_in: int
+    lr: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +80,7 @@ class Stepwise:
 
         def update(blocks: list[Tensor], inputs: list[Tensor], slopes: list[Tensor], t: int) -> None:
             layers = [
-                Layer(place, block.mT, (row.mT * slope).mT, memory.mT, row.shape[2] - 1, self.lr)
+                _Layer(place, block.mT, (row.mT * slope).mT, memory.mT, row.shape[2] - 1, self.lr)
                 for place, (block, row, slope, memory) in enumerate(zip(blocks, inputs, slopes, memories, strict=True))
             ]
             step: Step = clock[0][t]

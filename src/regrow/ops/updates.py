@@ -10,19 +10,30 @@ Step = int | Tensor
 """Counts from 1. It is a tensor in a CUDA graph, which only a rule with a kernel meets."""
 
 
-class Layer(NamedTuple):
-    """One layer at one step. `weights` and `gradients` are [S, outputs, inputs], with any bias as the last input.
+class Layer(Protocol):
+    """One layer at one step. A rule changes its tensors in place."""
 
-    `place` is among the rule's layers, and `memory` [S, slots, outputs, inputs] is what the rule keeps for each weight.
-    """
+    @property
+    def place(self) -> int:
+        """Among the rule's layers."""
 
-    place: int
-    weights: Tensor
-    gradients: Tensor
-    memory: Tensor
-    fan_in: int
-    lr: float | Tensor
-    """[inputs] where the bias has a step size of its own."""
+    @property
+    def weights(self) -> Tensor:
+        """[S, outputs, inputs], with any bias as the last input."""
+
+    @property
+    def gradients(self) -> Tensor: ...
+
+    @property
+    def memory(self) -> Tensor:
+        """[S, slots, outputs, inputs]: what the rule keeps for each weight."""
+
+    @property
+    def fan_in(self) -> int: ...
+
+    @property
+    def lr(self) -> float | Tensor:
+        """[inputs] where the bias has a step size of its own."""
 
 
 class Preconditioner(NamedTuple):
@@ -38,7 +49,8 @@ class Preconditioner(NamedTuple):
     def apply_(self, rows: Tensor) -> Tensor:
         """Multiplies `rows` [S, N, inputs] by P, in place."""
         grouped, basis = rows.unflatten(1, (self.basis.shape[1], -1)), self.basis.to(rows.dtype)
-        grouped.sub_((grouped @ basis).mul_(self.cuts[:, :, None]) @ basis.mT).mul_(self.gain[..., None, None])
+        along = (grouped @ basis).mul_(self.cuts[:, :, None])
+        grouped.sub_(along @ basis.mT).mul_(self.gain[..., None, None])
         return rows
 
 
