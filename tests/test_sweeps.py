@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 import scipy.stats
 from commands import PRUNE
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from regrow.cli import run, summary
+from regrow.jobs.experiments import expand, on_edges
 from regrow.results import Sweep
 
 SMALL = "steps=4e4 runs=3"
@@ -57,6 +59,13 @@ def test_a_search_selects_the_lowest_score_for_its_figure(regrow):
         scores = {f"pruner.curvature={job.config['pruner']['curvature']}": job.metrics.rmse.mean() for job in jobs}
         assert len(set(scores.values())) > 1
         assert scores[selected[arm]] == min(scores.values())
+
+
+def test_a_search_names_the_choices_on_the_edge_of_their_grids():
+    arms = {"a": "lr=1,2,4 l2=0,1 kind=x,y", "b": "lr=8,2,1e-1"}
+    jobs = expand(arms, [], None, OverridesParser.create())
+    assert on_edges(jobs, {"a": "lr=2 l2=0 kind=y", "b": "lr=2"}) == []
+    assert on_edges(jobs, {"a": "lr=4 l2=1 kind=x", "b": "lr=0.1"}) == ["lr=4 for a", "l2=1 for a", "lr=0.1 for b"]
 
 
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])

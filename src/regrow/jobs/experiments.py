@@ -7,6 +7,7 @@ best in that arm of that search.
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,6 +75,19 @@ def expand(
         for job in itertools.product(*choices):
             planned.append(Planned(arm, tuple(text for text, _ in job), tuple(text for text, swept in job if swept)))
     return planned
+
+
+def on_edges(jobs: Sequence[Planned], selected: Mapping[str, str]) -> list[str]:
+    """The choices that are the least or the largest number that their arm tried. Nothing lies beyond a 0."""
+    found = []
+    for arm, choice in selected.items():
+        tried = [text.split("=", 1) for job in jobs if job.arm == arm for text in job.swept]
+        for key, _, value in (text.partition("=") for text in choice.split()):
+            with suppress(ValueError):
+                grid = [float(own) for name, own in tried if name == key]
+                if float(value) in {min(grid), max(grid)} - {0}:
+                    found.append(f"{key}={value} for {arm}")
+    return found
 
 
 def searches_behind(arms: Mapping[str, str]) -> list[str]:

@@ -18,7 +18,7 @@ from regrow import files
 from regrow.errors import InputError, SettingWarning
 from regrow.jobs.building import check_keys
 from regrow.jobs.config import question_of
-from regrow.jobs.experiments import Planned, expand, quoted
+from regrow.jobs.experiments import Planned, expand, on_edges, quoted
 from regrow.jobs.invocation import Invocation, Prepared
 from regrow.jobs.launching import Failure, capacity, launch
 from regrow.jobs.usage import idle_overrides
@@ -140,3 +140,5 @@ class _Sweep:
         path = writable(self.results / "selected") / f"{self.experiment}.yaml"
         files.write(path, OmegaConf.to_yaml(selected))
         print(f"Selected, in {path}:\n{OmegaConf.to_yaml(selected)}")
+        if edges := on_edges(self.jobs, selected):
+            print(f"On the edge of the grid, so a wider one may find better: {'; '.join(edges)}.")
