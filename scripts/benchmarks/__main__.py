@@ -45,14 +45,15 @@ parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument(
     "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all that work offline"
 )
-parser.add_argument("--yardstick", type=Path, help="a script that prints the C++'s steps a second here, as JSON")
+parser.add_argument("--beside", metavar="PYTHON", help="that of another version of regrow, for the first three parts")
 parser.add_argument("--runs", type=int, default=10, help="seeds in the pruning runs (default: 10)")
 parser.add_argument("--keep", type=Path, help="a results folder to run the jobs in; they must not be there yet")
 options = parser.parse_args()
 if unknown := set(options.parts) - PARTS.keys():
     parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
 with tempfile.TemporaryDirectory() as scratch:
-    bench = Bench(options.keep or Path(scratch), options.yardstick, options.runs)
+    other = Bench(Path(scratch, "beside"), options.runs, options.beside) if options.beside else None
+    bench = Bench(options.keep or Path(scratch, "results"), options.runs, other=other)
     for name in options.parts or [name for name in PARTS if name not in ("one_shot", "shrinking")]:
         print(f"\n## {name}\n")
         for place, row in enumerate(PARTS[name](bench)):

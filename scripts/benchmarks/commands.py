@@ -1,7 +1,6 @@
 """Times commands as users run them: a new process, with its start-up, wandb run and plot."""
 
 import io
-import json
 import os
 import subprocess
 import sys
@@ -36,11 +35,13 @@ class Timing(NamedTuple):
 @dataclass
 class Bench:
     results_dir: Path
-    yardstick: Path | None
     runs: int
+    python: str = sys.executable
+    other: "Bench | None" = None
+    """Another installation, which takes turns with this one."""
 
     def command(self, module: str, *arguments: str, **environment: str) -> Timing:
-        began, line = time.perf_counter(), [sys.executable, "-m", f"regrow.cli.{module}", *arguments]
+        began, line = time.perf_counter(), [self.python, "-m", f"regrow.cli.{module}", *arguments]
         process = subprocess.Popen(
             line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | environment
         )
@@ -64,6 +65,8 @@ class Bench:
         """Compiles the kernels and trains the networks that later jobs need."""
         common = FRESH_SEEDS, "logger=none", f"results_dir={self.results_dir}"
         self.command("run", "-m", *line.split(), *common)
+        if self.other:
+            self.other.warm(line)
 
     def fit_rate(self, line: str, warm_steps: int = 200) -> float:
         """Steps a second of the fit alone, in this process, after a short job has loaded all that it needs."""
@@ -72,9 +75,6 @@ class Bench:
                 launch([*line.split(), *more, FRESH_SEEDS, "logger=none", f"results_dir='{self.results_dir}'"])
         job = Timing(0, 0, shown.getvalue())
         return job.steps / job.result.provenance["seconds"]
-
-    def cpp_rates(self) -> dict[str, float]:
-        return json.loads(subprocess.check_output([sys.executable, self.yardstick])) if self.yardstick else {}
 
 
 def count(value: float) -> str:

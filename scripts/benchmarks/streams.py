@@ -1,56 +1,48 @@
 """The streaming tasks at the papers' sizes, through the command line."""
 
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 from benchmarks.commands import Bench, Table, count
 
-_HEADER = "Workload", "Seeds", "Seconds", "GB", "Steps a second", "Baseline", "Ratio", "Goal"
+_HEADER = "Workload", "Seeds", "Seconds", "GB", "Steps a second", "The other version's", "Ratio"
 
 
-def _row(bench: Bench, label: str, line: str, baseline: str | float, goal: int) -> tuple[str, ...]:
-    """A `baseline` that is a name is taken from the yardstick, just before and just after."""
-    before = bench.cpp_rates() if isinstance(baseline, str) else {}
-    timing = bench.regrow(line)
-    if isinstance(baseline, str):
-        baseline = statistics.mean([before[baseline], bench.cpp_rates()[baseline]]) if before else 0
-    rate = timing.steps / timing.seconds
-    beside = (count(baseline), f"{rate / baseline:,.0f}x") if baseline else ("-", "-")
+def _row(bench: Bench, label: str, line: str) -> tuple[str, ...]:
+    timing, other = bench.regrow(line), bench.other and bench.other.regrow(line)
+    beside = (count(other.steps / other.seconds), f"{other.seconds / timing.seconds:.2f}") if other else ("-", "-")
     spent = f"{timing.seconds:.0f}", f"{timing.gigabytes:.1f}"
-    return label, str(len(timing.result.seeds)), *spent, count(rate), *beside, f"{goal:,}x"
+    return label, str(len(timing.result.seeds)), *spent, count(timing.steps / timing.seconds), *beside
 
 
 def pruning(bench: Bench) -> Table:
     yield _HEADER
     many = max(50, bench.runs)  # Start-up would swamp so quick a job.
     bench.warm(f"task=mnist_prune runs={many} steps=2e4 pruner=activation,gradient,dropout,signed")
-    for label, method, baseline, goal in [
-        ("magnitude", f"magnitude runs={many}", "magnitude", 200),
-        ("activation", "activation", "activation", 100),
-        ("gradient", "gradient", "gradient", 150),
-        ("dropout, p = 0.001", "dropout pruner.p=0.001 pruner.decay=0.9999", "dropout_p0.001", 100),
-        ("dropout, p = 0.01", "dropout pruner.p=0.01", "dropout_p0.01", 70),
-        ("signed, beside the C++ gradient", "signed", "gradient", 100),
+    for label, method in [
+        ("magnitude", f"magnitude runs={many}"),
+        ("activation", "activation"),
+        ("gradient", "gradient"),
+        ("dropout, p = 0.001", "dropout pruner.p=0.001 pruner.decay=0.9999"),
+        ("dropout, p = 0.01", "dropout pruner.p=0.01"),
+        ("signed", "signed"),
     ]:
-        yield _row(bench, label, f"task=mnist_prune runs={bench.runs} pruner={method}", baseline, goal)
+        yield _row(bench, label, f"task=mnist_prune runs={bench.runs} pruner={method}")
 
 
 def synthetic(bench: Bench) -> Table:
     yield _HEADER
     bench.warm("steps=4e4 estimator=ideal")
-    yield _row(bench, "synthetic 25/100, ideal", "runs=30 estimator=ideal", "synthetic_25_100", 100)
-    line = "runs=30 estimator=ideal task.features=50 task.teacher_features=25"
-    yield _row(bench, "synthetic 50/25, ideal", line, "synthetic_50_25", 1000)
+    yield _row(bench, "synthetic 25/100, ideal", "runs=30 estimator=ideal")
+    yield _row(bench, "synthetic 50/25, ideal", "runs=30 estimator=ideal task.features=50 task.teacher_features=25")
 
 
 def plasticity(bench: Bench) -> Table:
-    """The baselines are fixed: the rates of Dohare et al.'s code on one core of a 2.6 GHz Xeon."""
     yield _HEADER
     bench.warm("task=slow_regression,permuted_mnist steps=1e4")
-    yield _row(bench, "slow regression", "task=slow_regression runs=30", 1860, 1000)
-    yield _row(bench, "permuted MNIST, 10 tasks", "task=permuted_mnist runs=3 task.tasks=10", 870, 30)
+    yield _row(bench, "slow regression", "task=slow_regression runs=30")
+    yield _row(bench, "permuted MNIST, 10 tasks", "task=permuted_mnist runs=3 task.tasks=10")
 
 
 def training(bench: Bench) -> Table:
