@@ -52,7 +52,7 @@ class Regression(LightningModule):
 
 
 def surroundings():
-    """What docs/own-model.md says that the examples take for granted."""
+    """What docs/api/index.md says that the examples take for granted."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2))
     loader = DataLoader(TensorDataset(torch.randn(160, 8), torch.randn(160, 2)), 8)

@@ -10,6 +10,7 @@ from helpers import fit, small_prune_task
 from models import Plain, batches, mlp
 
 from regrow.callbacks import WeightPruner
+from regrow.cli import summary
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -41,6 +42,22 @@ def test_both_forms_of_the_criterion_in_the_docs_agree_on_a_fast_task_and_a_user
         assert ((~task.mask).sum(), sum((~mask).sum() for mask in pruners[1].masks.values())) == (10, 2)
         traces.append([pruner.state["criterion"]["trace"].float() for pruner in pruners])
     torch.testing.assert_close(*traces)
+
+
+def test_the_tutorial_does_what_it_says(regrow):
+    blocks = re.findall(r"```(\w*)\n(.*?)```", (DOCS / "tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
+    loop, *methods = (text for kind, text in blocks if kind == "python")
+    exec(loop, names := {})
+    before = names["accuracy"](names["dense"])
+    exec("\n".join(methods), names)
+    assert min(names["accuracy"](names[model]) for model in ("sparse", "dense")) > before - 0.03 > 0.9
+    assert sum(int((layer.weight == 0).sum()) for layer in names["sparse"][::2]) == 0.9 * 14_800
+    assert names["dense"][0].out_features == 40
+    sweep, question = (text.split()[1:] for kind, text in blocks if not kind)
+    regrow(sweep)
+    regrow.call(summary.main, [*question, f"results_dir={regrow.results_dir}"])
+    late = {job.config["pruner"]["_name_"]: job.metrics.query("step > 400_000").mean() for job in regrow.jobs()}
+    assert (late["contribution"] < late["none"])[["mse", "dead_pct"]].all()
 
 
 def test_the_agent_learns_each_new_set_of_controls():

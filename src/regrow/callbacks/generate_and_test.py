@@ -50,7 +50,7 @@ class GenerateAndTest(MethodCallback[Part]):
         maturity: Only units older than this many steps can go.
         newborn: A weight criterion's trace for a new unit is "corrected" for its age, or starts at the layer's
             "median" utility, as in the thesis's experiments. Unit criteria always correct for age.
-        layers: Names, patterns, types or declared `Group`s. By default, all hidden layers that an optimizer trains,
+        layers: Names, patterns, types or a declared `Group`. By default, all hidden layers that an optimizer trains,
             but for residual paths.
         seed: Of its random draws. By default, torch's initial seed.
         exclude: Names, patterns or types of layers whose units stay.

@@ -43,7 +43,7 @@ class UnitCriterion(Observer, ABC):
 
     @abstractmethod
     def initial(self, units: Units, device: torch.device) -> Fields:
-        """Tensors, or `Field`s that say how batches and ranks combine them."""
+        """Each is a tensor, or a `Field` that says how batches and ranks combine it."""
 
     @abstractmethod
     def observe(self, state: State, units: Units) -> None:
