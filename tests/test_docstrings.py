@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+from pathlib import Path
 
 import hub
 import pytest
@@ -83,6 +84,14 @@ def test_a_docstring_has_the_arguments_and_an_example_that_runs(name, tmp_path, 
     if name == "Pretrained":
         hub.save_all(tmp_path)
     check(name, PUBLIC[name], surroundings())
+
+
+def test_the_recommended_calls_are_valid():
+    page = (Path(__file__).parents[1] / "docs" / "choosing.md").read_text(encoding="utf-8")
+    calls = re.findall(r"`(\w+\(.*?\))`", page)
+    assert len(calls) == 10
+    for call in calls:
+        eval(call, (given := surroundings()) | {"batches": list(given["loader"])})
 
 
 def test_the_docstrings_on_stored_results(regrow):
