@@ -10,18 +10,17 @@ from commands import PERMUTED
 from helpers import fit, small_data
 from models import SHAPES, Plain, batches, convnet, mlp, same_state, transformer
 from test_accelerator import RUNS
+from test_graphs import REPLAYED, same_weights
 from test_jobs import JOBS, same_bits
 from test_model_pruning import METHODS, zeros
-from test_optimizers import RULES, digits
+from test_optimizers import RULES
 
 from regrow import criteria, optimizers
-from regrow.callbacks import GenerateAndTest, WeightPruner
-from regrow.generators import RandomGrowth
+from regrow.callbacks import WeightPruner
 from regrow.merging import LeastSquares, merge_units
 from regrow.ops import mlp as networks
 from regrow.ops.online import Descent
 from regrow.ops.perceptron import Perceptron
-from regrow.tasks import SlowRegression
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"accelerator": "gpu", "devices": 1}
@@ -55,22 +54,12 @@ def test_replayed_steps_equal_the_kernels_as_windows_and_settings_change(outputs
         torch.testing.assert_close((there, *found[:3]), (here, *expected[:3]), rtol=1e-3, atol=1e-4, check_device=False)
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_a_replayed_rule_equals_its_kernel(data_dir, name):
-    there, here = (digits(data_dir, steps=330, task_length=110) for _ in range(2))
-    settings = RULES[name] | ({"every": 60, "first_l2": 0.2} if name == "Decorrelated" else {})
-    for task, device in (there, GPU), (here, {}):
-        fit(task, getattr(optimizers, name)(**settings), GenerateAndTest(criteria.Adaptable(), every=165), **device)
-    torch.testing.assert_close(there.flat, here.flat, rtol=1e-3, atol=2e-4, check_device=False)
-
-
-def test_a_replayed_sparse_learner_follows_its_new_wiring():
-    there, here = (
-        SlowRegression([0, 1], 240, hidden=[8], activation="tanh", connections=80, l2=0.01) for _ in range(2)
-    )
-    for task, device in (there, GPU), (here, {}):
-        fit(task, WeightPruner(criteria.Gradient(), 60, 0, growth=RandomGrowth(0.1)), **device)
-    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-3, atol=1e-4, check_device=False)
+@pytest.mark.parametrize("name", REPLAYED)
+def test_a_replayed_fit_equals_the_kernels(data_dir, name):
+    there, here = REPLAYED[name](data_dir), REPLAYED[name](data_dir)
+    fit(*there, **GPU)
+    fit(*here)
+    same_weights(there[0], here[0])
 
 
 def test_replayed_batches_equal_the_kernels_on_one_data_set_after_another():

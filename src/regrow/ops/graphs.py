@@ -22,6 +22,10 @@ class _Graph(NamedTuple):
     replay: Callable[[], None]
 
 
+def can_replay(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
 def in_blocks(
     steps: Steps, state: Sequence[Tensor], streams: Sequence[Tensor], length: int, *settings: Hashable
 ) -> Sequence[Tensor]:
@@ -29,7 +33,7 @@ def in_blocks(
 
     `steps` may change only `state`, must never wait for the device, and returns tensors [S, N, ...].
     """
-    if not state[0].is_cuda or streams[0].shape[1] < length:
+    if not can_replay(state[0]) or streams[0].shape[1] < length:
         return steps(state, *streams, *settings)
     blocks = list(zip(*(stream.split(length, dim=1) for stream in streams), strict=True))
     rest = blocks.pop() if streams[0].shape[1] % length else None

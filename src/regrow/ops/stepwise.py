@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from regrow.ops import graphs
 from regrow.ops.graphs import BLOCK, in_blocks
 from regrow.ops.perceptron import Perceptron
 from regrow.ops.updates import Factored, Preconditioner, Rule, Step
@@ -40,7 +41,7 @@ class Stepwise:
         if isinstance(form, Factored):
             state += [tensor for own in form.preconditioners for tensor in own]
             found = in_blocks(self._factored, state, (x, y), BLOCK, tuple(form.decays))
-        elif rule and form and x.is_cuda:  # Anyone else's rule may do what no graph can record.
+        elif rule and form and graphs.can_replay(x):  # A rule with no kernel may do what no graph can record.
             clock = torch.arange(start + 1, start + 1 + x.shape[1], device=x.device)[None]
             found = in_blocks(
                 self._ruled, [parameters, form.memory], (x, y, clock), BLOCK, rule, measured, form.settings
