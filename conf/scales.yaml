@@ -42,3 +42,5 @@ multi_mnist_criteria: {core_minutes: 20, quick: runs=2 steps=2000 task.log_every
 multi_mnist_other: {core_minutes: 8, quick: runs=2 steps=4000 task.log_every=500, optional: true}
 permuted_mnist_sparse: {core_minutes: 4, quick: runs=2 task.tasks=1}
 search_multi_mnist_rates: {core_minutes: 20, quick: steps=4000 task.tasks=2 task.log_every=1000}
+search_plasticity_methods: {core_minutes: 180, quick: task.tasks=2 task.task_length=1500}
+plasticity_methods: {core_minutes: 120, quick: runs=2 task.tasks=3 task.task_length=1500}

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from regrow.cli import figures
 from regrow.figures import claims
 from regrow.figures.report import FIGURES
-from regrow.jobs.experiments import expand
+from regrow.jobs.experiments import expand, on_edges
 
 CONF = files("regrow.conf")
 SCALES = OmegaConf.load(CONF / "scales.yaml")
@@ -37,6 +37,12 @@ def test_every_experiment_has_a_scale_a_figure_and_its_selections():
     for name in names:
         arms = OmegaConf.load(CONF / "experiment" / f"{name}.yaml").hydra.sweeper.arms
         assert {job.arm for job in expand(arms, [], None, OverridesParser.create())} == set(arms)
+
+
+def test_each_remedy_for_lost_plasticity_has_its_choice_inside_its_grid():
+    arms = OmegaConf.load(CONF / "experiment" / "search_plasticity_methods.yaml").hydra.sweeper.arms
+    selected = OmegaConf.load(CONF / "selected" / "search_plasticity_methods.yaml")
+    assert on_edges(expand(arms, [], None, OverridesParser.create()), selected) == []
 
 
 @pytest.mark.parametrize(

@@ -5,4 +5,5 @@ task:
   l2: 0.003
 
 optimizer:
-  every: 1000
+  rank: 4
+  every: 4000

@@ -41,6 +41,15 @@ METHOD_COLOURS = {
     "deep_r": RED,
     "fixed": GREY,
     "dense": BLACK,
+    "sgd": BLACK,
+    "decorrelated": INDIGO,
+    "adam": GREY,
+    "l2_init": ORANGE,
+    "shrink_perturb": OLIVE,
+    "clipping": PINK,
+    "upgd": RED,
+    "redo": BLUE,
+    "swr": WINE,
 }
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 4)))
 
