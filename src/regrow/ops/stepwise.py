@@ -37,23 +37,19 @@ class Stepwise:
     l2: float
 
     def run(self, parameters: Tensor, x: Tensor, y: Tensor, rule: Rule | None, start: int, measured: bool) -> Fields:
-        form, state = rule.for_kernel() if rule else None, [parameters]
-        if isinstance(form, Factored):
-            state += [tensor for own in form.preconditioners for tensor in own]
+        form = rule.for_kernel() if rule else Factored((), (0.0,) * len(self.network.plan))
+        steps = range(start + 1, start + 1 + x.shape[1])
+        if not self.lr:
+            found: Sequence[Tensor] = self._steps(parameters, x, y, None, measured)
+        elif isinstance(form, Factored):
+            state = [parameters, *(tensor for own in form.preconditioners for tensor in own)]
             found = in_blocks(self._factored, state, (x, y), BLOCK, tuple(form.decays))
-        elif rule and form and graphs.can_replay(x):  # A rule with no kernel may do what no graph can record.
-            clock = torch.arange(start + 1, start + 1 + x.shape[1], device=x.device)[None]
-            found = in_blocks(
-                self._ruled, [parameters, form.memory], (x, y, clock), BLOCK, rule, measured, form.settings
-            )
-        elif rule:
-            found = self._ruled(
-                [parameters, rule.memory], x, y, [range(start + 1, start + 1 + x.shape[1])], rule, measured
-            )
-        elif self.lr:
-            found = in_blocks(self._factored, state, (x, y), BLOCK, (0.0,) * len(self.network.plan))
+        elif form and graphs.can_replay(x):  # A rule with no kernel may do what no graph can record.
+            streams = x, y, torch.arange(steps.start, steps.stop, device=x.device)[None]
+            found = in_blocks(self._ruled, [parameters, form.memory], streams, BLOCK, rule, measured, form.settings)
         else:
-            found = self._steps(parameters, x, y, None, False)
+            assert rule
+            found = self._ruled([parameters, rule.memory], x, y, [steps], rule, measured)
         count = 5 if measured else 3
         return [tuple(found[field::count]) for field in range(count)]
 
