@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -114,24 +116,21 @@ class Decorrelator(MethodCallback[Part]):
 
     def _pick(self, units: Units, utility: Tensor, eligible: Tensor, quota: int, step: int) -> tuple[Tensor, Tensor]:
         """Masks [S, d] of the units to remove, all of them `eligible`, and of their spared partners."""
-        seeds, first, second = self.estimator.correlated(self.state[units.name]).unbind(1)
-        in_order = utility[seeds, first] <= utility[seeds, second]
-        pairs = torch.stack([first.where(in_order, second), second.where(in_order, first)], dim=1)
-        open_pairs = eligible[seeds, first] & eligible[seeds, second]
-        keys = random.keys(units.seeds, f"order of the pairs of {units.draw_name} at {step}", utility.device)
-        order = random.at(keys[seeds], first * units.count + second).argsort()
-        order = order[open_pairs[order]]
-        order = order[seeds[order].argsort(stable=True)]
-        counts = seeds[order].bincount(minlength=len(keys)).tolist()
-        removed, spared = (torch.zeros(eligible.shape, dtype=torch.bool) for _ in range(2))
-        for visits, gone, safe in zip(pairs[order].cpu().split(counts), removed.numpy(), spared.numpy(), strict=True):
+        pairs, free = self.estimator.correlated(self.state[units.name]).cpu().numpy(), eligible.cpu().numpy()
+        seeds, first, second = pairs[free[pairs[:, 0], pairs[:, 1]] & free[pairs[:, 0], pairs[:, 2]]].T
+        keys = random.keys(units.seeds, f"order of the pairs of {units.draw_name} at {step}").numpy()
+        order = np.lexsort((random.at(keys[seeds], first * units.count + second), seeds))
+        scores, (removed, spared) = utility.cpu().numpy(), np.zeros((2, *free.shape), bool)
+        visits = np.where(scores[seeds, first] <= scores[seeds, second], (first, second), (second, first)).T[order]
+        bounds = pairwise(np.searchsorted(seeds[order], np.arange(len(keys) + 1)))
+        for (start, stop), gone, safe in zip(bounds, removed, spared, strict=True):
             left = quota
-            for lower, higher in visits.numpy():
+            for lower, higher in visits[start:stop]:
                 if not left:
                     break
                 if not (gone[lower] or gone[higher] or safe[lower]):
                     gone[lower], safe[higher], left = True, True, left - 1
-        return removed.to(utility.device), spared.to(utility.device)
+        return torch.from_numpy(removed).to(utility.device), torch.from_numpy(spared).to(utility.device)
 
     def forget(self, units: Units, chosen: Tensor) -> None:
         self.estimator.forget(self.state[units.name], chosen)

@@ -188,7 +188,7 @@ class GenerateAndTest(MethodCallback[Part]):
             for renewal in reversed(renewals):  # Or a later layer's new weights would read an earlier one's new units.
                 self._replace(*renewal, view.stop)
         for units, chosen, *_ in renewals:
-            indices = chosen[0].nonzero()[:, 0].tolist()
+            indices = chosen.cpu().numpy()[0].nonzero()[0].tolist()
             self.counts["replaced"] = self.counts.get("replaced", 0) + len(indices)
             self.events.add_units(view.stop, units.name, indices, replaced=True)
 
@@ -214,7 +214,7 @@ class GenerateAndTest(MethodCallback[Part]):
 
     def _matures(self, units: Units) -> npt.NDArray[np.int64]:
         """The first seed stands for all: each replaces as many mature units at the same steps."""
-        return (self.state["born"][units.name][0].cpu().numpy() + self.maturity).clip(min=self._earns_from)
+        return np.maximum(self.state["born"][units.name].cpu().numpy()[0] + self.maturity, self._earns_from)
 
     def _most(self, units: Units) -> int:
         return selection.share_of(self.share, units.count) if self.threshold is None else units.count
@@ -225,11 +225,11 @@ class GenerateAndTest(MethodCallback[Part]):
             return self._most(units) if self.schedule.due(view.stop) else 0
         credit = self.state["credit"][units.name]
         before, earned = int(credit), self.rate.earned(self._matures(units), view.start, view.stop)
-        credit += earned
+        credit.fill_(before + earned)
         return self.rate.owed(before + earned) - self.rate.owed(before)
 
     def _plan(self, units: Units, count: int, view: View) -> _Renewal:
-        mature = view.stop - self.state["born"][units.name] > self.maturity
+        mature = self.state["born"][units.name] < view.stop - self.maturity
         utility = self.criterion.utility(self.criterion.state_of(self.state, units), units, mature, count)
         scores = selection.among(utility, mature)
         if self._decorrelator and self._decorrelator.active(view.stop):

@@ -23,7 +23,7 @@ class Contribution(UnitCriterion):
         2
     """
 
-    needs = Needs.INPUTS
+    needs = Needs.INPUTS | Needs.OUTGOING_SIZES
 
     def __init__(self, decay: float = 0.99) -> None:
         super().__init__(decay)
@@ -32,11 +32,10 @@ class Contribution(UnitCriterion):
         return units.zeros(device, "trace", "mean", "mass")
 
     def observe(self, state: State, units: Units) -> None:
-        traces.running(state["trace"], self.score(units, units.running_mean(state, self.decay)[1]), self.decay)
-
-    def score(self, units: Units, mean: Tensor) -> Tensor:
-        """[S, steps, d]."""
-        return units.activations().sizes * units.outgoing_sizes()
+        signals = units.activations()
+        traces.advance_mass(state["mass"], self.decay, signals.values.shape[1])
+        traces.follow(state["mean"], signals.means, self.decay)
+        traces.follow(state["trace"], signals.sizes * units.outgoing_sizes(), self.decay)
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
         return state["trace"] / state["mass"]
@@ -58,8 +57,9 @@ class Adaptable(Contribution):
         2
     """
 
-    needs = Needs.INPUTS
+    needs = Contribution.needs | Needs.INCOMING_SIZES
 
-    def score(self, units: Units, mean: Tensor) -> Tensor:
-        incoming, outgoing = units.weight_sizes()
-        return step_means((units.activations().values - mean[:, :, None]).abs()) * outgoing / incoming.clamp(min=1e-30)
+    def observe(self, state: State, units: Units) -> None:
+        mean, (incoming, outgoing) = units.running_mean(state, self.decay)[1], units.weight_sizes()
+        deviations = step_means((units.activations().values - mean[:, :, None]).abs_())
+        traces.follow(state["trace"], deviations.mul_(outgoing).div_(incoming.clamp(min=1e-30)), self.decay)

@@ -1,6 +1,7 @@
 """Scores a unit by how badly the others would stand in for it."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -48,32 +49,39 @@ class Refit(UnitCriterion):
         self._products.observe(state, signals, steps)
         traces.advance_mass(state["mass"], self.decay, steps)
         if self._centred(units):
-            traces.running(state["mean"], signals.means, self.decay)
+            traces.follow(state["mean"], signals.means, self.decay)
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
-        """The order in which units would go; the rest score `count`."""
+        """The order in which units would go. It leaves inv(G) in the state until `renew`."""
+        precisions = np.stack([regression.inverse(own, self.ridge) for own in self._moments(state, units)])
+        state["precisions"] = torch.from_numpy(precisions)
         outgoing = torch.cat([consumer.weights.transpose(1, 2).flatten(2) for consumer in units.consumers()], dim=2)
-        outgoing = outgoing.cpu().double().nan_to_num(0, 0, 0) / state["mass"].cpu().sqrt()[..., None]
+        scaled = (outgoing.cpu().nan_to_num(0, 0, 0) / state["mass"].cpu().double().sqrt()[..., None]).numpy()
+        if count == 1:
+            costs = np.einsum("sij,sij->si", scaled, scaled) / precisions.diagonal(axis1=1, axis2=2)
+            return torch.from_numpy(costs).to(state["mass"])
         ranks = np.full(eligible.shape, float(count), np.float32)
-        for own, moments, w, allowed in zip(
-            ranks, self._moments(state, units), outgoing.numpy(), eligible.cpu().numpy(), strict=True
-        ):
-            order = regression.eliminations(regression.inverse(moments, self.ridge), w @ w.T, allowed)
+        for own, precision, w, allowed in zip(ranks, precisions, scaled, eligible.cpu().numpy(), strict=True):
+            order = regression.eliminations(precision, w @ w.T, allowed)
             for rank, (unit, _) in enumerate(itertools.islice(order, count)):
                 own[unit] = rank
         return torch.from_numpy(ranks).to(eligible.device)
 
     def hand_over(self, state: State, units: Units, chosen: Tensor) -> None:
-        means = (state["mean"] / state["mass"]).cpu().numpy()
-        constants = np.zeros_like(means)
-        for seed, (moments, going) in enumerate(zip(self._moments(state, units), chosen.cpu().numpy(), strict=True)):
-            kept, removed = np.flatnonzero(~going), np.flatnonzero(going)
-            coefficients = np.zeros((len(removed), units.count))
-            coefficients[:, kept] = regression.regress(moments, kept, removed, self.ridge)
-            constants[seed, removed] = means[seed, removed] - coefficients @ means[seed]
-            for weights, _ in units.consumers():
-                gain = np.einsum("ork,rj->ojk", weights[seed][:, removed].cpu().double().numpy(), coefficients)
-                weights[seed].add_(torch.from_numpy(gain).to(weights))
+        means, going = (state["mean"] / state["mass"]).cpu().numpy(), chosen.cpu().numpy()
+        constants, factors = np.zeros_like(means), []
+        for precision, removed, mean, constant in zip(
+            state["precisions"].numpy(), going, means, constants, strict=True
+        ):
+            factors.append(regression.stand_ins(precision, removed))
+            constant[removed] = mean[removed] - factors[-1] @ mean
+        for weights, _ in units.consumers():
+            rows = weights.transpose(1, 2)
+            handed = np.split(
+                rows[chosen.to(rows.device)].flatten(1).cpu().double().numpy(), going.sum(1).cumsum()[:-1]
+            )
+            gains = np.stack([np.dot(own.T, lost) for own, lost in zip(factors, handed, strict=True)])
+            rows.add_(torch.from_numpy(gains).view(rows.shape).to(rows))
         units.add_to_biases(torch.from_numpy(constants).float())
 
     def forget(self, state: State, chosen: Tensor) -> None:
@@ -82,7 +90,7 @@ class Refit(UnitCriterion):
 
     def renew(self, state: State, units: Units, chosen: Tensor, utility: Tensor) -> None:
         means = (state["mean"] / state["mass"]).nan_to_num_(0)[:, None]
-        before = state.pop("before", means)
+        before, _ = state.pop("before", means), state.pop("precisions", None)
         self.forget(state, chosen)
         if self._centred(units):
             state["before"] = torch.where(chosen[..., None], means, before)
@@ -91,22 +99,28 @@ class Refit(UnitCriterion):
     def _centred(units: Units) -> bool:
         return all(consumer.bias is not None for consumer in units.consumers())
 
-    def _moments(self, state: State, units: Units) -> regression.Floats:
-        """[S, d, d]. A young unit counts as having sat at its mean before it was born.
+    def _moments(self, state: State, units: Units) -> Iterator[regression.Floats]:
+        """[d, d] for each seed."""
+        names = ("r", "mass", "mean", "before") if self._centred(units) else ("r",)
+        fields = (state[name].cpu().double().numpy() for name in names if name in state)
+        for products, *centring in zip(*fields, strict=True):
+            with np.errstate(all="ignore"):
+                moments = products - _centres(*centring) if centring else products.copy()
+            moments[~np.isfinite(moments)] = 0
+            # A unit that has been nearly silent may wake up, and must not have been handed huge weights.
+            variances = np.einsum("ii->i", moments)
+            variances += self.ridge * np.maximum(variances.sum() / len(variances) - variances, 0)
+            yield moments
 
-        A pair is centred by the older unit's mean over the younger's life, or the result could be indefinite. That
-        follows from `before`, in which row i has each unit's mean when unit i was born.
-        """
-        products, mass, total = (state[name].cpu().numpy().astype(float) for name in ("r", "mass", "mean"))
-        with np.errstate(all="ignore"):
-            if self._centred(units):
-                mean, shared = total / mass, np.minimum(mass[:, None], mass[..., None])
-                products -= shared * mean[:, None] * mean[..., None]
-                if "before" in state:
-                    drift = (mass[:, None] - shared) * (mean[:, None] - state["before"].cpu().numpy()) * mean[..., None]
-                    products -= drift + drift.mT
-            products[~np.isfinite(products)] = 0
-        # A unit that has been nearly silent may wake up, and must not have been handed huge weights.
-        variances = np.einsum("sii->si", products)
-        variances += self.ridge * (variances.mean(axis=1, keepdims=True) - variances).clip(0)
-        return products
+
+def _centres(
+    mass: regression.Floats, total: regression.Floats, before: regression.Floats | None = None
+) -> regression.Floats:
+    """[d, d]: the means' part in the products. A young unit counts as having sat at its mean before it was born.
+
+    A pair is centred by the older unit's mean over the younger's life, or the result could be indefinite. That
+    follows from `before`, in which row i has each unit's mean when unit i was born.
+    """
+    mean, head_start = total / mass, mass - mass[:, None]
+    centres = (total - head_start * (mean if before is None else before)) * mean[:, None]
+    return np.where(head_start >= 0, centres, centres.T)

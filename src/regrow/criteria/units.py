@@ -118,6 +118,12 @@ class OutgoingSum(UnitCriterion):
 
     def renew(self, state: State, units: Units, chosen: Tensor, utility: Tensor) -> None:
         if "trace" in state:
-            first = utility.quantile(0.5, dim=1) if self.median else torch.zeros_like(utility[:, 0])
+            first = _median(utility) if self.median else torch.zeros_like(utility[:, 0])
             for part in state["trace"].view(-1, *state["trace"].shape[-2:]):
                 units.fill(part, chosen, first)
+
+
+def _median(values: Tensor) -> Tensor:
+    """[S], as `quantile` gives it at several times the cost."""
+    ordered, count = values.sort().values, values.shape[1]
+    return ordered[:, (count - 1) // 2].lerp(ordered[:, count // 2], 0.5)

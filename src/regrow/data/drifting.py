@@ -84,6 +84,7 @@ class PermutedImages(nn.Module):
 
     images: Tensor
     labels: Tensor
+    levels: Tensor
 
     def __init__(
         self,
@@ -95,24 +96,29 @@ class PermutedImages(nn.Module):
         darkest: float = 0.0,
     ) -> None:
         super().__init__()
-        self.length, self._permutes_pixels, self._darkest = length or len(labels), permute == "pixels", darkest
+        self.length, self._permutes_pixels = length or len(labels), permute == "pixels"
         self.seeds, self._drawn_for = seeds, (-1, images.device)
-        self.register_buffer("images", images.flatten(1), persistent=False)
+        self.register_buffer("images", images.flatten(1).contiguous(), persistent=False)
         self.register_buffer("labels", labels.float(), persistent=False)
+        self.register_buffer("levels", torch.arange(256.0) / (255 / (1 - darkest)) + darkest, persistent=False)
 
     def forward(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
-        (count, pixels), device = self.images.shape, self.images.device
         task, first = divmod(start, self.length)
-        if self._drawn_for != (task, device):
-            self._order = random.permutation(random.keys(self.seeds, f"order of task {task}", device), count)
-            purpose, size = ("pixels", pixels) if self._permutes_pixels else ("labels", 10)
-            self._places = random.permutation(random.keys(self.seeds, f"{purpose} of task {task}", device), size)
-            self._drawn_for = task, device
-        picks = self._order[:, first : first + stop - start]
-        images = self.images.index_select(0, picks.flatten()).unflatten(0, picks.shape)
+        if self._drawn_for != (task, self.images.device):
+            self._draw(task, self.images.device)
+        steps = slice(first, first + stop - start)
+        x = random.look_up(self.levels, self.images, self._order[:, steps], self._pixels)
+        return x, self._targets[:, steps].contiguous()
+
+    def _draw(self, task: int, device: torch.device) -> None:
+        def permutation(what: str, count: int) -> Tensor:
+            return random.permutation(random.keys(self.seeds, f"{what} of task {task}", device), count)
+
+        count, pixels = self.images.shape
+        self._drawn_for, self._order = (task, device), permutation("order", count)[:, : self.length]
+        self._targets = self.labels[self._order]
         if self._permutes_pixels:
-            images, labels = images.gather(2, self._places[:, None].expand_as(images)), self.labels[picks]
+            self._pixels = permutation("pixels", pixels)
         else:
-            labels = self._places.gather(1, self.labels[picks].long()).float()
-        x = images.float().div_(255 / (1 - self._darkest))
-        return x.add_(self._darkest) if self._darkest else x, labels
+            self._pixels = torch.arange(pixels, device=device).repeat(len(self.seeds), 1)
+            self._targets = permutation("labels", 10).gather(1, self._targets.long()).float()

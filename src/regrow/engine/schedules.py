@@ -1,6 +1,5 @@
 """When events happen."""
 
-import math
 from fractions import Fraction
 
 import numpy as np
@@ -80,13 +79,13 @@ class Rate:
 
     @staticmethod
     def earned(matures: npt.NDArray[np.int64], start: int, stop: int) -> int:
-        return int((stop - matures.clip(start, stop)).sum())
+        return int(np.maximum(stop - np.maximum(matures, start), 0).sum())
 
     def owed(self, credit: int) -> int:
         return credit * self.rate.numerator // self.rate.denominator
 
     def next_event(self, matures: npt.NDArray[np.int64], credit: int, step: int) -> int:
-        needed = math.ceil((self.owed(credit) + 1) / self.rate) - credit
+        needed = -(-(self.owed(credit) + 1) * self.rate.denominator // self.rate.numerator) - credit
         # With the k units that mature first counting, the credit is k * stop less the sum of their starts.
-        starts = np.sort(matures.clip(min=step))
+        starts = np.sort(np.maximum(matures, step))
         return int((-(-(needed + starts.cumsum()) // np.arange(1, len(starts) + 1))).min())

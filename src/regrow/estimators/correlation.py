@@ -97,8 +97,8 @@ class AllPairs(Estimator):
         return (state["r"].abs() > self.threshold).triu_(1).nonzero()
 
     def forget(self, state: State, chosen: Tensor) -> None:
-        state["r"][chosen] = 0
-        state["r"].mT[chosen] = 0
+        seeds, units = chosen.nonzero(as_tuple=True)
+        state["r"][seeds, units] = state["r"][seeds, :, units] = 0
 
 
 class RandomPairs(Estimator):

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from regrow.errors import InputError
 from regrow.ops import kernels, noise
 from regrow.ops.backend import has_kernel
 from regrow.ops.kernels.padding import padded
 from regrow.ops.kernels.simd import LANES
-from regrow.ops.perceptron import Perceptron, Record
+from regrow.ops.perceptron import OfLayer, Perceptron, Record
 from regrow.ops.retracing import Retracer
 from regrow.ops.stepwise import Fields, Stepwise
 from regrow.ops.updates import Elementwise, Factored, Rule
@@ -24,8 +26,8 @@ class Descent:
     network: Perceptron
     lr: float
     l2: float
-    measured: bool = True
-    """Whether anyone may ask for the sizes of the weights. Some rules take another pass at each step for them."""
+    sizes: int = 2
+    """How many of the units' weight sizes to follow on the way: none, the outgoing ones, or the incoming too."""
 
     def run(self, parameters: Tensor, x: Tensor, y: Tensor, rule: Rule | None = None, start: int = 0) -> Record:
         """In place, over `x` [S, N, inputs] and `y` [S, N], which follow `start` earlier steps."""
@@ -35,10 +37,8 @@ class Descent:
         if form and has_kernel(parameters):
             fields = self._elementwise(parameters, x, y, form, rule.seeds, start)
         else:
-            fields = self._stepwise.run(parameters, x, y, rule, start, self.measured)
-        sums, values, slopes, *sizes = fields
-        incoming, outgoing = sizes or ((), ())
-        return Record(sums, values, slopes, incoming.__getitem__, outgoing.__getitem__, None)
+            fields = self._stepwise.run(parameters, x, y, rule, start, self.sizes > 0)
+        return _record(fields, _unfollowed, _unfollowed, None)
 
     @cached_property
     def _stepwise(self) -> Stepwise:
@@ -53,13 +53,11 @@ class Descent:
             fields = self._factored(parameters, x, y, retracer)
         else:
             fields = self._plain(parameters, x, y)
-        sums, values, slopes, *sizes = fields
-        retracer.inputs, retracer.slopes = (x, *values), slopes
-        incoming, outgoing = [own.__getitem__ for own in sizes] or (retracer.incoming, retracer.outgoing)
-        return Record(sums, values, slopes, incoming, outgoing, retracer.path)
+        retracer.inputs, retracer.slopes = (x, *fields[1]), fields[2]
+        return _record(fields, retracer.outgoing, retracer.incoming, retracer.path)
 
     def _plain(self, parameters: Tensor, x: Tensor, y: Tensor) -> Fields:
-        flat, code = self._room(x, 5), self.network.activation.code
+        flat, code = self._room(x, 3 + self.sizes), self.network.activation.code
         kernels.online.descend(flat, parameters, self.network.plan, x, y, code, self.lr, 1 - self.lr * self.l2)
         return self._fields(flat, x)
 
@@ -67,8 +65,19 @@ class Descent:
         return x.new_empty((len(x), fields, sum(x.shape[1] * count + LANES for count in self.network.sizes[1:])))
 
     def _fields(self, flat: Tensor, x: Tensor) -> Fields:
-        parts = flat.split([x.shape[1] * count + LANES for count in self.network.sizes[1:]], dim=2)
-        return list(zip(*(part[..., :-LANES].unflatten(2, (x.shape[1], -1)).unbind(1) for part in parts), strict=True))
+        """By strides, since this is paid for at every window, however short."""
+        (seeds, count, room), steps = flat.shape, x.shape[1]
+        places = [(size, steps * at + layer * LANES) for layer, (size, at) in enumerate(self._record_plan)]
+        return [
+            tuple(
+                flat.as_strided((seeds, steps, size), (count * room, size, 1), field * room + at) for size, at in places
+            )
+            for field in range(count)
+        ]
+
+    @cached_property
+    def _record_plan(self) -> list[tuple[int, int]]:
+        return list(zip(self.network.sizes[1:], accumulate([0, *self.network.sizes[1:]]), strict=False))
 
     def _factored(self, parameters: Tensor, x: Tensor, y: Tensor, steps: Retracer) -> Fields:
         network, flat = self.network, self._room(x, 3)
@@ -87,13 +96,25 @@ class Descent:
     def _elementwise(
         self, parameters: Tensor, x: Tensor, y: Tensor, rule: Elementwise, seeds: tuple[int, ...], start: int
     ) -> Fields:
-        network, flat = self.network, self._room(x, 5 if self.measured else 3)
+        network, flat = self.network, self._room(x, 5 if self.sizes else 3)
         own = rule.code, np.array(rule.settings, float), rule.memory.flatten(1)
         table = noise.table(seeds, noise.period(max(network.sizes[1:])), x.device)
         draws = table, _noise_keys(seeds, len(network.plan))
         step = network.activation.code, self.lr, self.l2, start
         kernels.elementwise.descend(flat, parameters, network.plan, x, y, *step, *own, *draws)
         return self._fields(flat, x)
+
+
+def _record(fields: Fields, outgoing: OfLayer, incoming: OfLayer, path: OfLayer | None) -> Record:
+    """The functions stand in for the sizes that `fields` lacks."""
+    sums, values, slopes, *sizes = fields
+    outgoing = sizes[0].__getitem__ if sizes else outgoing
+    incoming = sizes[1].__getitem__ if sizes[1:] else incoming
+    return Record(sums, values, slopes, incoming, outgoing, path)
+
+
+def _unfollowed(layer: int) -> Tensor:
+    raise InputError("The weights' sizes were not recorded. Add Needs.INCOMING_SIZES to the criterion's `needs`.")
 
 
 @lru_cache(maxsize=1)

@@ -12,6 +12,8 @@ from torch import Tensor
 from regrow.ops.kernels import online
 from regrow.ops.kernels.padding import padded
 
+OfLayer = Callable[[int], Tensor]
+
 
 class Activation(NamedTuple):
     code: int
@@ -60,8 +62,8 @@ class Record(NamedTuple):
     values: tuple[Tensor, ...]
     slopes: tuple[Tensor, ...]
     """Of the loss, with respect to the sums."""
-    incoming: Callable[[int], Tensor]
+    incoming: OfLayer
     """The total size of the weights into each unit."""
-    outgoing: Callable[[int], Tensor]
-    path: Callable[[int], Tensor] | None
+    outgoing: OfLayer
+    path: OfLayer | None
     """[S, N, outputs, inputs]: the layer's weights. None where the updates are not outer products."""

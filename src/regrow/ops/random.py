@@ -6,7 +6,10 @@ and a checkpoint needs only the position. S is the number of seeds.
 
 import hashlib
 from collections.abc import Sequence
+from typing import TypeVar
 
+import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor
 
@@ -15,30 +18,29 @@ from regrow.ops.backend import has_kernel
 from regrow.ops.kernels.splitmix import below, bits, centred
 
 LARGEST_BOUND = 2**31 - 1
+_Integers = TypeVar("_Integers", Tensor, npt.NDArray[np.int64])
 
 
 def keys(seeds: Sequence[int], purpose: str, device: torch.device | str = "cpu") -> Tensor:
     """[S] keys of independent streams."""
     digests = (hashlib.blake2b(f"{purpose}:{seed}".encode(), digest_size=8).digest() for seed in seeds)
-    return torch.tensor([int.from_bytes(digest, "little", signed=True) for digest in digests], device=device)
+    return torch.from_numpy(np.frombuffer(b"".join(digests), "<i8").astype(np.int64)).to(device)
 
 
 def uniform(keys: Tensor, start: int, count: int, limit: float = 1.0) -> Tensor:
     """[S, count] float32 from U(-limit, limit), for the positions from `start` on. Never exactly 0."""
     scale = limit * 2.0**-24
     if has_kernel(keys):
-        out = keys.new_empty((len(keys), count), dtype=torch.float32)
-        kernels.draws.uniform(out, keys, start, scale)
-        return out
+        kernels.draws.uniform(out := np.empty((*keys.shape, count), np.float32), keys, start, scale)
+        return torch.from_numpy(out)
     return centred(_bits(keys, start, count)).float() * scale
 
 
 def integers(keys: Tensor, start: int | Tensor, count: int, bound: int) -> Tensor:
     """[S, count] integers from 0 to bound-1, drawn with replacement."""
     if has_kernel(keys):
-        out = keys.new_empty((len(keys), count))
-        kernels.draws.integers(out, keys, start, bound)
-        return out
+        kernels.draws.integers(out := np.empty((*keys.shape, count), np.int64), keys, start, bound)
+        return torch.from_numpy(out)
     return below(_bits(keys, start, count), bound)
 
 
@@ -74,6 +76,15 @@ def subsets(keys: Tensor, start: int, rows: int, size: int, members: Tensor) -> 
     return members.gather(1, ranks.flatten(1)).view_as(ranks).int()
 
 
+def look_up(table: Tensor, codes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """[S, N, M] values in `table` [256] of the bytes `codes`, at the drawn `rows` [S, N] and `columns` [S, M]."""
+    if has_kernel(table):
+        out = table.new_empty((*rows.shape, columns.shape[1]))
+        kernels.draws.look_up(out, table, codes, rows.contiguous(), columns)
+        return out
+    return table[codes[rows].take_along_dim(columns[:, None], dim=2).int()]
+
+
 def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
     """Dropout, seeded by torch. On a CPU torch's own draws would take a quarter of a training step."""
     if not (training and rate and has_kernel(values)):
@@ -82,7 +93,7 @@ def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
     return values * kept.div_(1 - rate).view(values.shape).to(values.dtype)
 
 
-def at(keys: Tensor, positions: Tensor) -> Tensor:
+def at(keys: _Integers, positions: _Integers) -> _Integers:
     """Random int64 values, one for each key and position."""
     return bits(keys, positions)
 

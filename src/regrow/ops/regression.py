@@ -1,9 +1,8 @@
 """Least squares on second moments, in float64 on the CPU. These run at events, not at steps."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -14,12 +13,15 @@ Floats = npt.NDArray[np.float64]
 Indices = npt.NDArray[np.intp]
 
 _BLOCK = 128
-_pools = cache(ThreadpoolController)
+_pools = cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
-def blas_threads(count: int) -> AbstractContextManager[Any]:
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
     """NumPy and SciPy each keep a pool of all cores. On small matrices and a busy machine, that is ten times slower."""
-    return _pools().limit(limits=count, user_api="blas")
+    settled = all(pool.num_threads == count for pool in _pools().lib_controllers)  # Asking is far quicker.
+    with nullcontext() if settled else _pools().limit(limits=count):
+        yield
 
 
 def inverse(moments: Floats, ridge: float = 1e-7) -> Floats:
@@ -30,7 +32,8 @@ def inverse(moments: Floats, ridge: float = 1e-7) -> Floats:
     for first in range(0, len(lower), _BLOCK):  # In strips, since a whole transpose misses the cache.
         strip = slice(first, first + _BLOCK)
         lower[:first, strip] = lower[strip, :first].T
-        lower[strip, strip] += np.tril(lower[strip, strip], -1).T
+        lower[strip, strip] += lower[strip, strip].T
+    np.einsum("ii->i", lower)[:] /= 2
     return lower
 
 
@@ -103,6 +106,12 @@ def regress(moments: Floats, kept: Indices, removed: Indices, ridge: float = 1e-
     """[removed, kept] coefficients with which the kept units best predict the removed ones."""
     rows = moments[kept]
     return cho_solve((_cholesky(rows[:, kept], ridge), False), rows[:, removed], check_finite=False).T
+
+
+def stand_ins(precision: Floats, removed: npt.NDArray[np.bool_]) -> Floats:
+    """As `regress`, from the inverse of all the units' moments: [removed, all], with 0 for the removed."""
+    rows = precision[removed]
+    return np.where(removed, 0, -_divide(rows[:, removed], rows))
 
 
 def selections(moments: Floats, given: Indices, bonus: Floats, count: int) -> list[int]:

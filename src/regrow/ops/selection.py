@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from regrow.ops.backend import has_kernel
 
-_LONG_ROW, _SAMPLED = 2**16, 61
+_SHORT_ROW, _LONG_ROW, _SAMPLED = 128, 2**16, 61
 
 
 def lowest(scores: Tensor, count: int) -> Tensor:
@@ -51,6 +52,10 @@ def among(scores: Tensor, eligible: Tensor) -> Tensor:
 
 
 def lowest_mask(scores: Tensor, count: int) -> Tensor:
+    if has_kernel(scores) and scores.shape[1] <= _SHORT_ROW:  # One sort of all rows is quicker than a call for each.
+        mask = np.zeros(scores.shape, bool)
+        mask[np.arange(len(mask))[:, None], scores.numpy().argsort(kind="stable")[:, :count]] = True
+        return torch.from_numpy(mask)
     return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, lowest(scores, count), True)
 
 
@@ -80,6 +85,7 @@ def positions(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 1].view(len(mask), -1)
 
 
+@lru_cache
 def share_of(share: float, total: int) -> int:
     """floor(share * total) for the decimal that was typed: in floats, 0.29 * 100 is under 29."""
     return int(Fraction(str(share)) * total)

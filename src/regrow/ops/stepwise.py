@@ -120,7 +120,7 @@ class Stepwise:
             all_sums.append(sums)
             all_slopes.append(slopes)
         fields = [joined := _joined(all_sums), (*hidden, joined[-1]), _joined(all_slopes)]
-        fields += [_joined(incoming), _joined(outgoing)] if measured else []
+        fields += [_joined(outgoing), _joined(incoming)] if measured else []
         return [part for layer in zip(*fields, strict=True) for part in layer]
 
 

@@ -71,14 +71,22 @@ def running(trace: Tensor, values: Tensor, decay: float) -> Tensor:
     return path.float()
 
 
-def advance(trace: Tensor, window_sum: Tensor, decay: float, steps: int) -> None:
+def follow(trace: Tensor, values: Tensor, decay: float) -> None:
+    """As `running`, for when only the last value matters."""
+    if values.shape[1] > 1 and has_kernel(trace):
+        kernels.traces.running(np.empty((len(trace), 0, 0), np.float32), trace, values.contiguous(), decay)
+    else:
+        running(trace, values, decay)
+
+
+def advance(trace: Tensor, window_sum: Tensor | float, decay: float, steps: int) -> None:
     # Two operations, because a fused one rounds differently in its vector body and its scalar tail.
     trace.mul_(decay**steps).add_(window_sum)
 
 
 def advance_mass(mass: Tensor, decay: float, steps: int) -> None:
     """Moves on a trace of 1s, by which another is corrected for its age."""
-    advance(mass, mass.new_tensor(1 - decay**steps), decay, steps)
+    advance(mass, 1 - decay**steps, decay, steps)
 
 
 def update_chosen(trace: Tensor, chosen: Tensor, values: Tensor, decay: float) -> None:

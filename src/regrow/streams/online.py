@@ -83,7 +83,9 @@ class OnlineView(View):
         return ablation.output_change([ablation.Stage(*part) for part in parts], dropped, first)
 
     def signals(self, layer: int) -> Signals:
-        return self._signals.setdefault(layer, Signals(self.inputs(layer)[:, :, None]))
+        if layer not in self._signals:
+            self._signals[layer] = Signals(self.inputs(layer).unsqueeze(2))
+        return self._signals[layer]
 
     @cached_property
     def _paths(self) -> list[Tensor]:
@@ -157,10 +159,11 @@ class OnlineUnits(Units):
 
     def replace(self, chosen: Tensor, incoming: Tensor) -> None:
         (weights, bias), (onward, _) = self.view.layers[self.layer : self.layer + 2]
-        weights[chosen], bias[chosen], onward.mT[chosen] = incoming, 0, 0
+        seeds, units = chosen.nonzero(as_tuple=True)  # A mask would take a pass over all the weights.
+        weights[seeds, units], bias[seeds, units], onward[seeds, :, units] = incoming, 0, 0
         (weights, bias), (onward, _) = self.view.moments[self.layer : self.layer + 2]
         for moments in (weights, bias, onward.mT) if len(weights) else ():
-            moments[:, chosen] = 0
+            moments[:, seeds, units] = 0
 
     def examples(self) -> State:
         inputs = self.view.inputs(self.layer - 1) if self.layer else self.view.x

@@ -1,7 +1,9 @@
 """The learner that the loss-of-plasticity benchmarks share."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +21,7 @@ from regrow.streams.sparse import SparseLearner, SparseView, SparseWeights, rand
 from regrow.tasks.base import StreamTask
 from regrow.tasks.memory import require_memory
 from regrow.tasks.plain import sequential
+from regrow.views import Needs
 
 HEALTH = ("dead_pct", "weight_size", "effective_rank")
 
@@ -112,7 +115,9 @@ class OnlineTask(StreamTask):
     def on_fit_start(self) -> None:
         self._layers, self._rule = self.network.layers(self.flat), None
         methods = self.engine.methods if self.engine else ()
-        self._descent = Descent(self.network, self.lr, self.l2, any(method.part.units for method in methods))
+        needs = reduce(or_, (method.needs(self.position + 1) for method in methods if method.part.units), Needs.NOTHING)
+        sizes = 2 if Needs.INCOMING_SIZES in needs else int(Needs.OUTGOING_SIZES in needs)
+        self._descent = Descent(self.network, self.lr, self.l2, sizes)
         self._moments = self.network.layers(self.flat[None][:0])
         self._show(self.position, self.flat[:, :0, None], None)
         for method in methods:
@@ -149,7 +154,7 @@ class OnlineTask(StreamTask):
         row: dict[str, Tensor | float] = {**means, "weight_size": torch.from_numpy(sizes.mean(axis=1, dtype=float))}
         first = max(self.position - self.probes, self.history.steps[-1] if self.history.steps else 0)
         x, y = self.stream(first, self.position)
-        if hidden := Descent(self.network, 0.0, 0.0).run(self.flat, x, y).values[:-1]:
+        if hidden := Descent(self.network, 0.0, 0.0, 0).run(self.flat, x, y).values[:-1]:
             values = torch.cat(hidden, dim=2)
             dead = (self.network.activation.backward(torch.ones_like(values), values) < 0.01).all(dim=1)
             row["dead_pct"] = 100 * dead.sum(dim=1).cpu().double() / dead.shape[1]

@@ -16,7 +16,7 @@ Saved = Mapping[str, Any]
 
 
 class Needs(Flag):
-    """What must be recorded of a torch model's training for a criterion. All else costs no time and no memory.
+    """What must be recorded of training for a criterion. All else costs no time and no memory.
 
     A criterion says so in its attribute `needs`. One that observes, and does not say, gets `EVERYTHING`.
 
@@ -36,7 +36,11 @@ class Needs(Flag):
     """The gradients at the network's outputs."""
     REPLAY = auto()
     """All that it takes to run the forward pass again."""
-    EVERYTHING = INPUTS | GRADIENTS | WEIGHT_GRADIENTS | OUTPUTS | REPLAY
+    OUTGOING_SIZES = auto()
+    """Of each unit's outgoing weights, at every step of a streaming task."""
+    INCOMING_SIZES = auto()
+    """The same of its incoming weights."""
+    EVERYTHING = INPUTS | GRADIENTS | WEIGHT_GRADIENTS | OUTPUTS | REPLAY | OUTGOING_SIZES | INCOMING_SIZES
 
 
 @dataclass(frozen=True)

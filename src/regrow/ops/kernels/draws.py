@@ -3,7 +3,7 @@
 import numpy as np
 
 from regrow.ops.kernels import splitmix
-from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
+from regrow.ops.kernels.compiler import Array, helper, inlined, inner, kernel, prange
 
 bits, below, centred = inlined(splitmix.bits), inlined(splitmix.below), inlined(splitmix.centred)
 _ROWS_AT_ONCE = 32  # Rows are drawn side by side, so that short ones fill vectors too.
@@ -23,6 +23,20 @@ def integers(out: Array, keys: Array, start: int, bound: int) -> None:
         key, row = keys[seed], out[seed]
         for i in range(len(row)):
             row[i] = below(bits(key, start + i), bound)
+
+
+@inner
+def _look_up(out: Array, table: Array, codes: Array, rows: Array, columns: Array) -> None:
+    for t in range(len(rows)):
+        own, row = out[t], codes[rows[t]]
+        for j in range(len(columns)):
+            own[j] = table[row[np.uint64(columns[j])]]
+
+
+@kernel
+def look_up(out: Array, table: Array, codes: Array, rows: Array, columns: Array) -> None:
+    for seed in prange(len(rows)):
+        _look_up(out[seed], table, codes, rows[seed], columns[seed])
 
 
 @helper

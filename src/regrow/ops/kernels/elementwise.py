@@ -171,10 +171,10 @@ def _descend(
     for layer in range(layers):
         live[plan[layer, UNITS_AT] :][: plan[layer, OUTPUTS]] = 1
     following, runs = np.ones(len(levels), np.float32), np.zeros(len(levels), np.int64)
-    measured = len(record) > OUTGOING
+    measured = len(record) > INCOMING
     for t in range(len(x)):
         if measured:
-            measure(w, plan, incoming, outgoing, 1.0)
+            measure(w, plan, incoming, outgoing, 1.0, 0)
         for layer in range(layers):
             inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
             given = x[t] if layer == 0 else values[plan[layer - 1, UNITS_AT] :]
@@ -187,15 +187,15 @@ def _descend(
                     store(sums, units_at + column, summed)
             for at in range(units_at, units_at + outputs, LANES):
                 store(values, at, load(sums, at) if layer == layers - 1 else activate(load(sums, at), activation))
-            note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
-            note(record, VALUES, values, 1.0, plan, layer, t, len(x))
+            note(record, SUMS, sums, plan, layer, t, len(x))
+            note(record, VALUES, values, plan, layer, t, len(x))
             if measured:
-                note(record, INCOMING, incoming, 1.0, plan, layer, t, len(x))
-                note(record, OUTGOING, outgoing, 1.0, plan, layer, t, len(x))
+                note(record, INCOMING, incoming, plan, layer, t, len(x))
+                note(record, OUTGOING, outgoing, plan, layer, t, len(x))
         output_slopes(slopes, sums, plan[-1, UNITS_AT], plan[-1, OUTPUTS], y[t])
         for layer in range(layers - 1, -1, -1):
             inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
-            note(record, SLOPES, slopes, 1.0, plan, layer, t, len(x))
+            note(record, SLOPES, slopes, plan, layer, t, len(x))
             for j in range(inputs if layer else 0):
                 back, level = splat(0.0), levels[rows_at + j]
                 for column in range(0, outputs if level != 0 or activation != RELU else 0, LANES):

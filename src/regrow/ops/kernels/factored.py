@@ -21,6 +21,7 @@ from regrow.ops.kernels.online import (
     list_active,
     note,
     output_slopes,
+    step_first_row,
     weighted_rows,
 )
 from regrow.ops.kernels.simd import LANES, element, fma, load, splat, store, total, zeros
@@ -77,12 +78,6 @@ def _step_row(w: Array, at: int, slopes: Array, units_at: int, outputs: int, ste
     return total(back)
 
 
-@inlined
-def _step_first_row(w: Array, at: int, slopes: Array, outputs: int, step: float) -> None:
-    for column in range(0, outputs, LANES):
-        store(w, at + column, fma(splat(step), load(slopes, column), load(w, at + column)))
-
-
 @helper
 def _descend(
     record: Array,
@@ -108,7 +103,7 @@ def _descend(
             on_background[k] += level * bases[j, k]
     factors_at, factor_rows = plan[:, UNITS_AT] * (_DIRECTIONS + rank), np.arange(_DIRECTIONS + rank).astype(np.uint32)
     for j in range(plan[0, INPUTS] if background else 0):
-        _step_first_row(all_factors, _TOTALS, w[j * plan[0, WIDTH] :], plan[0, OUTPUTS], 1.0)
+        step_first_row(all_factors, _TOTALS, w[j * plan[0, WIDTH] :], plan[0, OUTPUTS], 1.0)
     for t in range(len(x)):
         for layer in range(layers):
             inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
@@ -133,12 +128,12 @@ def _descend(
                 summed = load(sums, units_at + column) * splat(scales[layer])
                 store(sums, units_at + column, summed)
                 store(values, units_at + column, summed if layer == layers - 1 else activate(summed, activation))
-            note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
-            note(record, VALUES, values, 1.0, plan, layer, t, len(x))
+            note(record, SUMS, sums, plan, layer, t, len(x))
+            note(record, VALUES, values, plan, layer, t, len(x))
         output_slopes(slopes, sums, plan[-1, UNITS_AT], plan[-1, OUTPUTS], y[t])
         for layer in range(layers - 1, -1, -1):
             inputs, outputs, width, weights_at, units_at, _, rows_at = plan[layer]
-            note(record, SLOPES, slopes, 1.0, plan, layer, t, len(x))
+            note(record, SLOPES, slopes, plan, layer, t, len(x))
             step, at = np.float32(-lrs[layer] / (scales[layer] * keeps[layer])), factors_at[layer]
             for k in range(rank):
                 cut = -step * cuts[layer, k] * reads[layer, _DIRECTIONS + k]
@@ -146,10 +141,10 @@ def _descend(
             _step_row(w, weights_at + inputs * width, slopes, units_at, outputs, step)
             if layer == 0:
                 for k in range(counts[0]):
-                    _step_first_row(w, active[0, k] * width, slopes, outputs, step * sources[0, k])
+                    step_first_row(w, active[0, k] * width, slopes, outputs, step * sources[0, k])
                 above = reads[0, _OFFSETS] - level * inputs
-                _step_first_row(all_factors, _TOTALS * width, slopes, outputs, step * above)
-                _step_first_row(all_factors, _OFFSETS * width, slopes, outputs, step * level)
+                step_first_row(all_factors, _TOTALS * width, slopes, outputs, step * above)
+                step_first_row(all_factors, _OFFSETS * width, slopes, outputs, step * level)
                 continue
             below = plan[layer - 1, UNITS_AT]
             slopes[below:units_at] = 0

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from regrow.ops.kernels.compiler import Array, helper, inlined, kernel, prange
+from regrow.ops.kernels.compiler import Array, helper, inlined, inner, kernel, prange
 from regrow.ops.kernels.simd import (
     LANES,
     Vector,
@@ -20,9 +20,11 @@ from regrow.ops.kernels.simd import (
     zeros,
 )
 
+Arrays = tuple[Array, ...]
+
 RELU, TANH, SIGMOID = range(3)
 INPUTS, OUTPUTS, WIDTH, WEIGHTS_AT, UNITS_AT, RECORD_AT, ROWS_AT = range(7)
-SUMS, VALUES, SLOPES, INCOMING, OUTGOING = range(5)
+SUMS, VALUES, SLOPES, OUTGOING, INCOMING = range(5)
 
 
 @inlined
@@ -39,10 +41,10 @@ def derivative(value: np.float32, activation: int) -> np.float32:
     return value * (np.float32(1) - value) if activation == SIGMOID else np.float32(1) - value * value
 
 
-@helper
-def measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: float) -> None:
-    """Multiplies the weights by `factor`, and sums their sizes into and out of each unit."""
-    for layer in range(len(plan)):
+@inner
+def measure(w: Array, plan: Array, incoming: Array, outgoing: Array, factor: float, first: int) -> None:
+    """Multiplies the weights by `factor`, and sums their sizes into and out of each unit, from layer `first` on."""
+    for layer in range(first, len(plan)):
         inputs, _, width, weights_at, units_at, _, _ = plan[layer]
         for column in range(0, width, LANES):
             store(incoming, units_at + column, splat(0.0))
@@ -74,11 +76,16 @@ def output_slopes(slopes: Array, sums: Array, first: int, count: int, target: fl
 
 
 @inlined
-def note(record: Array, field: int, units: Array, scale: float, plan: Array, layer: int, t: int, steps: int) -> None:
-    """Writes whole Vectors. The next step's row overwrites their padding."""
-    row = steps * plan[layer, RECORD_AT] + layer * LANES + t * plan[layer, OUTPUTS]
+def record_row(plan: Array, layer: int, t: int, steps: int) -> int:
+    """A row is written as whole Vectors. The next step's overwrites their padding."""
+    return steps * plan[layer, RECORD_AT] + layer * LANES + t * plan[layer, OUTPUTS]
+
+
+@inlined
+def note(record: Array, field: int, units: Array, plan: Array, layer: int, t: int, steps: int) -> None:
+    row = record_row(plan, layer, t, steps)
     for column in range(0, plan[layer, OUTPUTS], LANES):
-        store(record[field], row + column, load(units, plan[layer, UNITS_AT] + column) * splat(scale))
+        store(record[field], row + column, load(units, plan[layer, UNITS_AT] + column))
 
 
 @inlined
@@ -101,59 +108,146 @@ def weighted_rows(first: Vector, w: Array, at: int, width: int, rows: Array, fac
     return even + odd
 
 
-@helper
-def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
-    last, room = len(plan) - 1, plan[-1, UNITS_AT] + plan[-1, WIDTH]
-    sums, values, slopes, incoming, outgoing = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
-    active, counts = np.empty((len(plan), plan[:, INPUTS].max() + 1), np.uint32), np.empty(len(plan), np.int64)
-    sources, flat_x = np.empty(active.shape, np.float32), x.reshape(-1)
+@inlined
+def _add_rows(even: Array, odd: Array, w: Array, layer: Array, rows: Array, factors: Array, count: int) -> None:
+    """As `weighted_rows`, but each row is read from start to end, which a layer that outgrows the cache needs."""
+    _, outputs, width, at, unit, _, _ = layer
+    for k in range(0, count - 3, 4):
+        a, b, c, d = at + rows[k] * width, at + rows[k + 1] * width, at + rows[k + 2] * width, at + rows[k + 3] * width
+        p, q, r, s = splat(factors[k]), splat(factors[k + 1]), splat(factors[k + 2]), splat(factors[k + 3])
+        for i in range(0, outputs, LANES):
+            store(even, unit + i, fma(r, load(w, c + i), fma(p, load(w, a + i), load(even, unit + i))))
+            store(odd, unit + i, fma(s, load(w, d + i), fma(q, load(w, b + i), load(odd, unit + i))))
+    for k in range(count - count % 4, count):
+        sums = odd if k % 2 else even
+        for i in range(0, outputs, LANES):
+            store(sums, unit + i, fma(splat(factors[k]), load(w, at + rows[k] * width + i), load(sums, unit + i)))
+
+
+@inlined
+def _sum_layer(sums: Array, spare: Array, w: Array, layer: Array, rows: Array, factors: Array, count: int) -> None:
+    inputs, outputs, width, weights_at, units_at = (
+        layer[INPUTS],
+        layer[OUTPUTS],
+        layer[WIDTH],
+        layer[WEIGHTS_AT],
+        layer[UNITS_AT],
+    )
+    bias = weights_at + inputs * width
+    if outputs <= LANES:
+        store(sums, units_at, weighted_rows(load(w, bias), w, weights_at, width, rows, factors, count))
+        return
+    for column in range(0, outputs, LANES):
+        store(sums, units_at + column, load(w, bias + column))
+        store(spare, units_at + column, splat(0.0))
+    _add_rows(sums, spare, w, layer, rows, factors, count)
+    for unit in range(units_at, units_at + outputs, LANES):
+        store(sums, unit, load(sums, unit) + load(spare, unit))
+
+
+@inlined
+def step_first_row(w: Array, at: int, slopes: Array, outputs: int, step: float) -> None:
+    """Moves a row of the first layer along the slopes."""
+    store(w, at, fma(splat(step), load(slopes, 0), load(w, at)))
+    for column in range(LANES, outputs, LANES):
+        store(w, at + column, fma(splat(step), load(slopes, column), load(w, at + column)))
+
+
+@inlined
+def _step_sized_row(
+    w: Array, at: int, slopes: Array, incoming: Array, first: int, outputs: int, step: float, sized_in: bool
+) -> tuple[Vector, Vector]:
+    """Returns the row's products with the slopes from before the step, and its sizes after."""
+    back, size, column = splat(0.0), splat(0.0), 0
+    while True:
+        old, slope = load(w, at + column), load(slopes, first + column)
+        new = fma(splat(step), slope, old)
+        store(w, at + column, new)
+        if sized_in:
+            store(incoming, first + column, load(incoming, first + column) + (magnitude(new) - magnitude(old)))
+        back, size, column = fma(old, slope, back), size + magnitude(new), column + LANES
+        if column >= outputs:
+            return back, size
+
+
+@inner
+def _steps(
+    record: Array,
+    w: Array,
+    plan: Array,
+    x: Array,
+    y: Array,
+    units: Arrays,
+    lists: Arrays,
+    rule: tuple[int, float, float],
+) -> None:
+    (sums, values, slopes, outgoing, incoming), (active, sources, counts), (activation, lr, keep) = units, lists, rule
+    last, steps, sized_out, sized_in = len(plan) - 1, len(y), len(record) > OUTGOING, len(record) > INCOMING
     scale = 1.0  # The true weights are `scale * w`, so that weight decay touches no memory.
-    measure(w, plan, incoming, outgoing, 1.0)
-    for t in range(len(x)):
+    for t in range(steps):
         for layer in range(len(plan)):
-            inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]
-            units_at, below = plan[layer, UNITS_AT], plan[max(0, layer - 1), UNITS_AT]
-            own, given = active[layer], sources[layer]
+            inputs, units_at, own, given = plan[layer, INPUTS], plan[layer, UNITS_AT], active[layer], sources[layer]
             if layer == 0:
-                counts[layer] = list_active(own, given, flat_x, t * inputs, inputs, np.float32(0), False)
+                count = list_active(own, given, x, t * inputs, inputs, np.float32(0), False)
             else:
-                counts[layer] = list_active(own, given, values, below, inputs, np.float32(0), activation != RELU)
-            for column in range(0, width, LANES):
-                bias = load(w, weights_at + inputs * width + column)
-                summed = weighted_rows(bias, w, weights_at + column, width, own, given, counts[layer]) * splat(scale)
-                store(sums, units_at + column, summed)
-                store(values, units_at + column, summed if layer == last else activate(summed, activation))
-            note(record, SUMS, sums, 1.0, plan, layer, t, len(x))
-            note(record, VALUES, values, 1.0, plan, layer, t, len(x))
-            note(record, INCOMING, incoming, scale, plan, layer, t, len(x))
-            note(record, OUTGOING, outgoing, scale, plan, layer, t, len(x))
+                below = plan[layer - 1, UNITS_AT]
+                count = list_active(own, given, values, below, inputs, np.float32(0), activation != RELU)
+            counts[layer] = count
+            _sum_layer(sums, values, w, plan[layer], own, given, count)
+            row = record_row(plan, layer, t, steps) - units_at
+            for unit in range(units_at, units_at + plan[layer, OUTPUTS], LANES):
+                summed = load(sums, unit) * splat(scale)
+                value = summed if layer == last else activate(summed, activation)
+                store(sums, unit, summed)
+                store(values, unit, value)
+                store(record[SUMS], row + unit, summed)
+                store(record[VALUES], row + unit, value)
+                if sized_out:
+                    store(record[OUTGOING], row + unit, load(outgoing, unit) * splat(scale))
+                if sized_in:
+                    store(record[INCOMING], row + unit, load(incoming, unit) * splat(scale))
         output_slopes(slopes, sums, plan[last, UNITS_AT], plan[last, OUTPUTS], y[t])
         step = np.float32(-lr / (scale * keep))
         for layer in range(last, -1, -1):
-            inputs, width, weights_at = plan[layer, INPUTS], plan[layer, WIDTH], plan[layer, WEIGHTS_AT]
-            units_at, below = plan[layer, UNITS_AT], plan[max(0, layer - 1), UNITS_AT]
-            note(record, SLOPES, slopes, 1.0, plan, layer, t, len(x))
-            for column in range(0, plan[layer - 1, WIDTH] if layer else 0, LANES):
+            inputs, outputs, width = plan[layer, INPUTS], plan[layer, OUTPUTS], plan[layer, WIDTH]
+            weights_at, units_at, below = (
+                plan[layer, WEIGHTS_AT],
+                plan[layer, UNITS_AT],
+                plan[max(0, layer - 1), UNITS_AT],
+            )
+            own, given, row = active[layer], sources[layer], record_row(plan, layer, t, steps)
+            for column in range(0, outputs, LANES):
+                at, slope = weights_at + inputs * width + column, load(slopes, units_at + column)
+                store(w, at, fma(splat(step), slope, load(w, at)))
+                store(record[SLOPES], row + column, slope)
+            if layer == 0 and not sized_in:
+                for k in range(counts[0]):
+                    step_first_row(w, own[np.uint64(k)] * width, slopes, outputs, step * element(given, k))
+                break
+            for column in range(0, inputs if layer else 0, LANES):
                 store(slopes, below + column, splat(0.0))
             for k in range(counts[layer]):
-                j, back, size = active[layer, k], splat(0.0), splat(0.0)
-                for column in range(0, width, LANES):
-                    at, unit = weights_at + j * width + column, units_at + column
-                    old = load(w, at)
-                    new = fma(splat(step * sources[layer, k]), load(slopes, unit), old)
-                    store(w, at, new)
-                    store(incoming, unit, load(incoming, unit) + (magnitude(new) - magnitude(old)))
-                    back, size = fma(old, load(slopes, unit), back), size + magnitude(new)
-                if layer > 0:
-                    slopes[below + j] = total(back) * np.float32(scale) * derivative(sources[layer, k], activation)
-                    outgoing[below + j] = total(size)
-            for column in range(0, width, LANES):
-                at = weights_at + inputs * width + column
-                store(w, at, fma(splat(step), load(slopes, units_at + column), load(w, at)))
+                j, source = own[np.uint64(k)], element(given, k)
+                at, feeder = weights_at + j * width, np.uint64(below + j)
+                back, size = _step_sized_row(w, at, slopes, incoming, units_at, outputs, step * source, sized_in)
+                if layer:
+                    slopes[feeder] = total(back) * np.float32(scale) * derivative(source, activation)
+                if layer and sized_out:
+                    outgoing[feeder] = total(size)
         scale *= keep
-        if scale < 0.5 or (scale != 1 and t == len(x) - 1):
-            measure(w, plan, incoming, outgoing, scale)
+        if scale < 0.5 or (scale != 1 and t == steps - 1):
+            measure(w, plan, incoming, outgoing, scale, 0)
             scale = 1.0
+
+
+@helper
+def _descend(record: Array, w: Array, plan: Array, x: Array, y: Array, activation: int, lr: float, keep: float) -> None:
+    room, shape = plan[-1, UNITS_AT] + plan[-1, WIDTH], (len(plan), plan[:, INPUTS].max() + 1)
+    units = zeros(room), zeros(room), zeros(room), zeros(room), zeros(room)
+    lists = np.empty(shape, np.uint32), np.empty(shape, np.float32), np.empty(len(plan), np.int64)
+    if len(record) > OUTGOING:
+        measure(w, plan, units[INCOMING], units[OUTGOING], 1.0, 0 if len(record) > INCOMING else 1)
+    _steps(record, w, plan, x.reshape(-1), y, units, lists, (activation, lr, keep))
 
 
 @kernel

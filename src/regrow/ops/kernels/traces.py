@@ -3,7 +3,7 @@
 import numpy as np
 
 from regrow.ops.kernels.blocks import ROWS, SPAN, flip, fold, product, span_weights
-from regrow.ops.kernels.compiler import Array, helper, kernel, prange
+from regrow.ops.kernels.compiler import Array, helper, inner, kernel, prange
 from regrow.ops.kernels.simd import LANES, load, splat, store, total, zeros
 
 _TILE = 32
@@ -20,14 +20,21 @@ def update_chosen(trace: Array, chosen: Array, values: Array, decay: float) -> N
                 own[w] = decay * own[w] + increment
 
 
+@inner
+def _run(path: Array, trace: Array, values: Array, decay: float) -> None:
+    for t in range(len(values)):
+        row = values[t]
+        for i in range(len(trace)):
+            trace[i] = decay * trace[i] + (1 - decay) * row[i]
+        for i in range(len(trace) if len(path) else 0):
+            path[t, i] = trace[i]
+
+
 @kernel
 def running(path: Array, trace: Array, values: Array, decay: float) -> None:
+    """`path` [S, N or 0, d] takes the trace after each step."""
     for seed in prange(len(trace)):
-        own = trace[seed]
-        for t in range(values.shape[1]):
-            out, row = path[seed, t], values[seed, t]
-            for i in range(len(own)):
-                out[i] = own[i] = decay * own[i] + (1 - decay) * row[i]
+        _run(path[seed], trace[seed], values[seed], decay)
 
 
 @helper
