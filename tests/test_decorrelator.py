@@ -70,7 +70,9 @@ def expected_offer(utility, mature, pairs, count, quota, extra):
 
 
 @pytest.mark.parametrize("extra", [False, True])
-@pytest.mark.parametrize(("share", "quota", "count"), [(0.05, 1, 3), (0.3, 3, 2), (0.3, 3, 5), (0.5, 5, 7)])
+@pytest.mark.parametrize(
+    ("share", "quota", "count"), [(0.05, 1, 3), (0.3, 3, 2), (0.25, 3, 5), (0.21, 2, 5), (0.5, 5, 7)]
+)
 def test_the_offer_equals_a_visit_of_each_seeds_pairs_in_turn(share, quota, count, extra):
     units, generator = layer(10, seeds=20), torch.Generator().manual_seed(0)
     utility, mature = torch.randint(6, (20, 10), generator=generator), torch.rand(20, 10, generator=generator) < 0.8
@@ -78,7 +80,7 @@ def test_the_offer_equals_a_visit_of_each_seeds_pairs_in_turn(share, quota, coun
     linked[-1] = False
     decorrelator = Decorrelator(AllPairs(), share, extra)
     decorrelator.state = {"a": {"r": (linked | linked.mT).float()}}
-    offered, most = decorrelator.offer(units, utility.float().masked_fill(~mature, torch.inf), mature, count, 7)
+    offered, most = decorrelator.offer(units, utility.float().masked_fill(~mature, torch.inf), mature, count, 7, 2)
     assert most == count + quota * extra
     for seed, key in enumerate(random.keys(units.seeds, "order of the pairs of a at 7")):
         draws = random.at(key, torch.arange(100)).view(10, 10).tolist()

@@ -27,7 +27,7 @@ def per_step(task, index, share, quota, extra):
     learner = Learner(new("first features", d), task.lr, task.l2, task.normaliser[1], DECAY)
     xs = task.teacher(0, task.steps)[0][index].double()
     ys = ((xs @ task.teacher.incoming[index].double().T).sigmoid() - 0.5) @ task.teacher.outgoing[index].double()
-    errors, mse, decorrelated = [], [], 0
+    errors, mse, decorrelated, saved = [], [], 0, 0
     for step, (x, y) in enumerate(zip(xs.numpy(), ys.numpy(), strict=True), 1):
         errors.append(learner.step(x, y))
         if step % EVERY == 0:
@@ -36,7 +36,7 @@ def per_step(task, index, share, quota, extra):
             pairs = sorted(
                 learner.correlated_pairs(), key=lambda p: random.at(key, torch.tensor(p[0] * d + p[1])).item()
             )
-            chosen = learner.choose(share, pairs, quota, extra)
+            chosen = learner.choose(share, pairs, int(saved := saved % 1 + quota), extra)
             decorrelated += learner.decorrelated
             learner.replace(chosen, new(f"new units of the learner at {step}", len(chosen)))
     return learner, mse, decorrelated
@@ -55,7 +55,7 @@ def test_a_run_equals_the_per_step_version(path, window, features, inputs, l2):
     )
     fit(task, *([decorrelator, replacer] if window == 7 else [replacer, decorrelator]))
     for index in range(2):
-        learner, mse, decorrelated = per_step(task, index, 0.2, features // 10, False)
+        learner, mse, decorrelated = per_step(task, index, 0.2, features / 10, False)
         assert learner.floored
         assert decorrelated or inputs > 10
         np.testing.assert_array_equal(task.incoming[index].T[:features], learner.incoming)

@@ -17,6 +17,7 @@ from regrow.ops import directions, noise, random
 from regrow.ops.online import Descent
 from regrow.ops.perceptron import Perceptron
 from regrow.tasks import PermutedMnist, SlowRegression
+from regrow.views import Needs
 
 RULES = {
     "L2Init": {"strength": 0.5},
@@ -79,6 +80,20 @@ def test_a_rule_equals_its_per_step_version(path, data_dir, name, kind):
     for ours, theirs in zip(matrices(task, 1), weights, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-4)
     np.testing.assert_allclose(task.history.values()[:2, 0, 1], np.reshape(errors[:100], (2, 50)).mean(axis=1), 1e-3)
+
+
+class Undeclared(Adaptable):
+    needs = Needs.INPUTS
+
+
+def test_sizes_that_a_criterion_does_not_declare_are_retraced_or_refused(path):
+    def traces(kind, *callbacks):
+        fit(SlowRegression([2, 5], 130, hidden=[6]), replacer := GenerateAndTest(kind()), *callbacks)
+        return replacer.state["criterion of hidden layer 1"]["trace"]
+
+    torch.testing.assert_close(traces(Undeclared), traces(Adaptable), rtol=1e-4, atol=0)
+    with pytest.raises(InputError, match=r"Add Needs\.INCOMING_SIZES"):
+        traces(Undeclared, optimizers.Adam())
 
 
 @pytest.mark.parametrize("name", [None, *RULES])

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -38,6 +39,19 @@ def test_a_hand_over_is_the_ridge_regression_in_which_a_unit_sat_at_its_mean_bef
     assert len(earlier) == 3
     gained = network[2].weight.detach().numpy() - before
     np.testing.assert_allclose(gained[:, kept], np.outer(before[:, removed], coefficients), atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_units_go_whose_removal_in_turn_leaves_the_least_error(count):
+    torch.manual_seed(1)
+    network = nn.Sequential(nn.Linear(4, 10), nn.Tanh(), nn.Linear(10, 3))
+    replacer = GenerateAndTest(Refit(0.9999, ridge=1e-7), every=4, share=count / 10)
+    values, networks = zip(*run(network, replacer, 2 * torch.randn(4, 50, 4)), strict=True)
+    h = np.concatenate(values) - np.concatenate(values).mean(axis=0)
+    y, kept = h @ networks[0][2].weight.detach().numpy().T, set(range(10))
+    for _ in range(count):
+        kept.remove(min(kept, key=lambda unit: np.linalg.lstsq(h[:, sorted(kept - {unit})], y)[1].sum()))
+    assert set(replacer.history.units[0]) == set(range(10)) - kept
 
 
 def test_a_nearly_silent_unit_is_handed_no_huge_weights():

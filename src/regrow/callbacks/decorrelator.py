@@ -13,7 +13,7 @@ from regrow.engine import Method
 from regrow.errors import InputError, checked, flag, fraction, whole
 from regrow.estimators import Estimator
 from regrow.ops import random
-from regrow.ops.selection import lowest_mask, share_of
+from regrow.ops.selection import carried_share, lowest_mask
 from regrow.views import Needs, Network, Part, Units, View
 from regrow.views.network import Saved
 from regrow.views.state import Fields, States
@@ -22,9 +22,10 @@ _STATISTICS = ("mass", "mean", "variance")
 
 
 class Decorrelator(MethodCallback[Part]):
-    """At each event of a `GenerateAndTest`, picks up to max(1, floor(share * d)) of its d units (Shah 2023, Alg. 3).
+    """At each event of a `GenerateAndTest`, picks up to max(1, share * d) of its d units (Shah 2023, Alg. 3).
 
     It visits the correlated pairs in shuffled order, takes the member of lower utility and spares the other.
+    A fraction carries over to the next event, so 2.5 means 2 and 3 in turn.
 
     Args:
         estimator: Tracks the correlations of the units' normalised activations.
@@ -40,6 +41,7 @@ class Decorrelator(MethodCallback[Part]):
         8
     """
 
+    version = 2
     announces = False
 
     def __init__(
@@ -103,9 +105,11 @@ class Decorrelator(MethodCallback[Part]):
             own = state[units.name]
             self.estimator.observe(own, units.normalised(own, self.estimator.decay), view.steps)
 
-    def offer(self, units: Units, scores: Tensor, mature: Tensor, count: int, step: int) -> tuple[Tensor, int]:
-        """The mask [S, d] of the units that may go at an event of `count`, and the most that any seed offers."""
-        quota = max(1, share_of(self.share, units.count))
+    def offer(
+        self, units: Units, scores: Tensor, mature: Tensor, count: int, step: int, event: int
+    ) -> tuple[Tensor, int]:
+        """The mask [S, d] of the units that may go when `count` are due, and the most that any seed offers."""
+        quota = max(1, carried_share(self.share, units.count, event))
         least_useful = lowest_mask(scores, count if self.extra else max(0, count - quota)) & mature
         picks = quota if self.extra else min(quota, count)
         removed, spared = self._pick(units, scores, mature & ~least_useful, picks, step)

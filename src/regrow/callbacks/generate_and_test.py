@@ -233,7 +233,9 @@ class GenerateAndTest(MethodCallback[Part]):
         utility = self.criterion.utility(self.criterion.state_of(self.state, units), units, mature, count)
         scores = selection.among(utility, mature)
         if self._decorrelator and self._decorrelator.active(view.stop):
-            offered, most = self._decorrelator.offer(units, scores, mature, count, view.stop)
+            credit = self.state["credit"][units.name]
+            event = self.rate.owed(int(credit)) if self.rate else self.schedule.count(view.stop)
+            offered, most = self._decorrelator.offer(units, scores, mature, count, view.stop, event)
         elif self.threshold is not None:
             mean = utility.nan_to_num().mean(dim=1, keepdim=True)
             offered = mature & (utility <= self.threshold * mean)

@@ -32,10 +32,17 @@ class Contribution(UnitCriterion):
         return units.zeros(device, "trace", "mean", "mass")
 
     def observe(self, state: State, units: Units) -> None:
-        signals = units.activations()
-        traces.advance_mass(state["mass"], self.decay, signals.values.shape[1])
-        traces.follow(state["mean"], signals.means, self.decay)
-        traces.follow(state["trace"], signals.sizes * units.outgoing_sizes(), self.decay)
+        if type(self).score is Contribution.score:  # It reads no mean, so none is kept for each step.
+            mean = state["mean"]
+            traces.advance_mass(state["mass"], self.decay, units.activations().values.shape[1])
+            traces.follow(mean, units.activations().means, self.decay)
+        else:
+            mean = units.running_mean(state, self.decay)[1]
+        traces.follow(state["trace"], self.score(units, mean), self.decay)
+
+    def score(self, units: Units, mean: Tensor) -> Tensor:
+        """[S, steps, d], given the corrected mean of each unit at each step."""
+        return units.activations().sizes * units.outgoing_sizes()
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
         return state["trace"] / state["mass"]
@@ -59,7 +66,7 @@ class Adaptable(Contribution):
 
     needs = Contribution.needs | Needs.INCOMING_SIZES
 
-    def observe(self, state: State, units: Units) -> None:
-        mean, (incoming, outgoing) = units.running_mean(state, self.decay)[1], units.weight_sizes()
+    def score(self, units: Units, mean: Tensor) -> Tensor:
+        incoming, outgoing = units.weight_sizes()
         deviations = step_means((units.activations().values - mean[:, :, None]).abs_())
-        traces.follow(state["trace"], deviations.mul_(outgoing).div_(incoming.clamp(min=1e-30)), self.decay)
+        return deviations * outgoing / incoming.clamp(min=1e-30)

@@ -30,8 +30,7 @@ class Swaps(NamedTuple):
 
 def swap_count(share: float, event: int, gone: int, remaining: int) -> int:
     """A share of less than one weight is saved up over the events."""
-    before, now, each = (selection.share_of(share, events * remaining) for events in (event - 1, event, 1))
-    return min(gone, each or now - before)
+    return min(gone, selection.share_of(share, remaining) or selection.carried_share(share, remaining, event))
 
 
 class Tally(NamedTuple):

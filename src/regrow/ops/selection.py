@@ -1,8 +1,8 @@
 """Picks the entries of lowest score. Ties go to the lower index."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -85,10 +85,15 @@ def positions(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 1].view(len(mask), -1)
 
 
-@lru_cache
 def share_of(share: float, total: int) -> int:
     """floor(share * total) for the decimal that was typed: in floats, 0.29 * 100 is under 29."""
-    return int(Fraction(str(share)) * total)
+    numerator, denominator = Decimal(str(share)).as_integer_ratio()
+    return numerator * total // denominator
+
+
+def carried_share(share: float, total: int, event: int) -> int:
+    """As `share_of` at the event of this number, from 1, where each event passes its fraction on to the next."""
+    return share_of(share, event * total) - share_of(share, (event - 1) * total)
 
 
 def slices(sizes: Sequence[int]) -> list[slice]:
