@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from regrow.errors import InputError
 from regrow.models.batches import copy_of
-from regrow.models.running import Forward, call_on_inputs, evaluating, swapped
+from regrow.models.running import Forward, call_on_inputs, evaluating, swapped, tensor_leaves
 from regrow.models.taps import Tap
 
 _ADVICE = (
@@ -77,7 +76,7 @@ class _Inputs:
 
     def _enter(self, module: nn.Module, *arguments: Any) -> None:
         if module not in self.first and not (self._outermost and self._depth):
-            tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
+            tensors = tensor_leaves(arguments)
             self.first[module] = copy_of(tensors) if self._outermost else tensors
         self._depth += 1
 

@@ -66,7 +66,7 @@ class Calls:
         self._recorder.make_room()
         batched = output.dim() > 1 + len(wiring.kernel)
         order = partial(_examples_first, heard.examples, module in self._sequence_first, batched)
-        kept, size = order(inputs.detach()), tuple(output.shape[output.dim() - len(wiring.kernel) :])
+        kept, size = order(inputs.detach()), heard.output_size
         call = Call(wiring, len(kept), output_size=size, rows=rows, applied=applied.detach() if computed else None)
         if probe.keeps_inputs:  # A loop may fill the same tensor with its next batch before the step ends.
             call.inputs = kept if inputs.requires_grad else kept.clone()
@@ -103,7 +103,7 @@ class Calls:
         if padding is not None and kept.numel():  # That row of an embedding never learns.
             kept = kept * (call.inputs != padding)[..., None]
         self._recorder.finished.add(call)
-        arrived = Call(call.wiring, call.examples, call.inputs, kept, call.output_size, call.rows, call.applied)
+        arrived = replace(call, gradient=kept)
         probe.arrive(lambda: arrived)
 
     def _hear_recurrence(

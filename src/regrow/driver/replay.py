@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
-from regrow.models.running import floating, forked_rng, swapped
+from regrow.models.running import floating, forked_rng, swapped, tensor_leaves
 
 
 class Recording:
@@ -19,7 +18,7 @@ class Recording:
         self._network, self._call = network, (arguments, keywords)
         self._device = device = next(network.parameters()).device
         # A loop may fill the same tensors with its next batch before the step ends.
-        tensors = [*network.buffers(), *(leaf for leaf in tree_leaves(self._call) if _is_data(leaf))]
+        tensors = [*network.buffers(), *(leaf for leaf in tensor_leaves(self._call) if not leaf.requires_grad)]
         self._values = [(tensor, tensor.clone()) for tensor in tensors]
         self._autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
         self._cpu_draws = torch.get_rng_state()
@@ -61,10 +60,6 @@ def without(weights: Sequence[Tensor], positions: Tensor) -> Iterator[None]:
     finally:
         for data, index, values in saved:
             data[index] = values
-
-
-def _is_data(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and not leaf.requires_grad
 
 
 def _flat(output: Any) -> Tensor:

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from regrow.errors import InputError
@@ -14,10 +13,9 @@ from regrow.merging.moments import Moments, Sample
 from regrow.models.batches import run_on_copy
 from regrow.models.listening import Heard, hearing
 from regrow.models.padding import Padding
-from regrow.models.running import Forward, call_on_inputs, evaluating, on_device, unfused_attention
+from regrow.models.running import Forward, Passes, calibrating, call_on_inputs, on_device
 from regrow.models.units.groups import Slice, UnitGroup
 
-Passes = Iterable[Callable[[], object]]
 Statistics = dict[str, Sample]
 """By each group's name."""
 
@@ -76,9 +74,3 @@ def measure(model: nn.Module, groups: Sequence[UnitGroup], batches: Iterable[Any
     with calibrating(model):
         calibration = Calibration(model, call_on_inputs, groups)
         return calibration.measure(groups, calibration.passes(batches), hold_out=True)
-
-
-@contextmanager
-def calibrating(model: nn.Module) -> Iterator[None]:
-    with torch.inference_mode(False), evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
-        yield

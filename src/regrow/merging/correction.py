@@ -12,10 +12,11 @@ from torch.nn.functional import batch_norm
 from torch.overrides import TorchFunctionMode
 
 from regrow.merging import readings
-from regrow.merging.calibration import Calibration, Passes
+from regrow.merging.calibration import Calibration
 from regrow.merging.moments import Moments, Sample
 from regrow.models.blocks import end_pass
 from regrow.models.listening import Heard
+from regrow.models.running import Passes
 from regrow.models.units import operations
 from regrow.models.units.groups import Slice, UnitGroup, reader_bias
 from regrow.ops import regression

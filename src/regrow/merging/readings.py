@@ -41,16 +41,13 @@ def is_of(reader: Slice, heard: Heard) -> bool:
 
 def rows_of(reader: Slice, heard: Heard) -> Iterator[Tensor]:
     """The reader's inputs, as [examples, positions, columns]. A convolution's come a few examples at a time."""
-    wiring, inputs = heard.product[:2]
-    inputs = inputs if inputs.dim() > -wiring.unit_axis else inputs[None]
+    wiring, inputs, size = heard.product.wiring, heard.batched_inputs, heard.output_size
     if not wiring.kernel:
         yield reader.read(inputs).reshape(len(inputs), -1, reader.positions.size)
         return
     channels = reader.of(inputs, 1)[:, 0].transpose(0, 1)
-    size = tuple(heard.output.shape[-len(wiring.kernel) :])
-    for examples in channels.split(
-        max(1, _VALUES_AT_ONCE // (math.prod(size) * len(reader.positions) * _block(reader)))
-    ):
+    values_an_example = math.prod(size) * len(reader.positions) * _block(reader)
+    for examples in channels.split(max(1, _VALUES_AT_ONCE // values_an_example)):
         yield input_patches(wiring, examples, size)[:, 0]
 
 

@@ -15,7 +15,7 @@ from regrow import machine
 from regrow.errors import InputError, SettingWarning
 from regrow.merging import readings
 from regrow.merging.applying import Merged, Merging
-from regrow.merging.calibration import Calibration, Passes, Statistics, calibrating
+from regrow.merging.calibration import Calibration, Statistics
 from regrow.merging.correction import Correction
 from regrow.merging.sensitivity import Sensitivity
 from regrow.merging.sharing import Budget, multiply_adds
@@ -23,7 +23,7 @@ from regrow.models.averages import Average
 from regrow.models.batches import first_batch, small_example, tensors_in
 from regrow.models.blocks import Chain, stages_of
 from regrow.models.pretrained import restate_widths
-from regrow.models.running import swapped
+from regrow.models.running import Passes, calibrating, swapped
 from regrow.models.units.groups import Slice, UnitGroup
 
 _SMALL_STATISTICS, _HELD_BYTES = 2**28, 2**32

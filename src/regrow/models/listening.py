@@ -23,6 +23,17 @@ class Heard(NamedTuple):
     output: Tensor
     examples: int | None = None
 
+    @property
+    def batched_inputs(self) -> Tensor:
+        """With an axis of examples, which torch's layers let a single one go without."""
+        wiring, inputs = self.product[:2]
+        return inputs if inputs.dim() > -wiring.unit_axis else inputs[None]
+
+    @property
+    def output_size(self) -> tuple[int, ...]:
+        """Along each axis of a convolution's kernel."""
+        return tuple(self.output.shape[self.output.dim() - len(self.product.wiring.kernel) :])
+
 
 Listener = Callable[[Heard], Tensor | None]
 """It may return a tensor to take the output's place."""

@@ -12,6 +12,8 @@ from regrow.errors import InputError
 from regrow.models.pretrained import is_pretrained
 
 Forward = Callable[[Any, Any], object]
+Passes = Iterable[Callable[[], object]]
+"""Each runs one batch, and returns its loss if there is one."""
 
 
 def call_on_inputs(model: nn.Module, batch: Any) -> object:
@@ -46,9 +48,12 @@ def on_device(batch: Any, device: torch.device) -> Any:
     return move_data_to_device(batch, device)
 
 
+def tensor_leaves(tree: Any) -> list[Tensor]:
+    return [tree] if isinstance(tree, Tensor) else [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
 def floating(tree: Any) -> list[Tensor]:
-    leaves = [tree] if isinstance(tree, Tensor) else tree_leaves(tree)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_floating_point()]
+    return [leaf for leaf in tensor_leaves(tree) if leaf.is_floating_point()]
 
 
 def forked_rng(device: torch.device) -> AbstractContextManager[None]:
@@ -80,6 +85,13 @@ def unfused_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+@contextmanager
+def calibrating(model: nn.Module) -> Iterator[None]:
+    """Evaluation in which hooks hear every layer, and gradients can still be switched on."""
+    with torch.inference_mode(False), evaluating(model), unfused_attention(), torch.compiler.set_stance("force_eager"):
+        yield
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from regrow.criteria import Criterion
@@ -14,7 +13,7 @@ from regrow.engine.ranking import Ranking
 from regrow.errors import InputError, SettingWarning, checked, flag, fraction, one_of
 from regrow.models.coverage import weight_coverage
 from regrow.models.layers import Selection
-from regrow.models.running import Forward, call_on_inputs, evaluating, on_device, unfused_attention
+from regrow.models.running import Forward, calibrating, call_on_inputs, on_device
 from regrow.models.weights import chosen_weights
 from regrow.oneshot.scoring import NEEDS_LOSS
 from regrow.oneshot.stages import Shot
@@ -107,12 +106,7 @@ def _set_aside(model: nn.Module) -> Iterator[None]:
     try:
         for parameter, _, _ in before:
             parameter.requires_grad, parameter.grad = False, None
-        with (
-            torch.inference_mode(False),
-            evaluating(model),
-            unfused_attention(),
-            torch.compiler.set_stance("force_eager"),
-        ):
+        with calibrating(model):
             yield
     finally:
         for parameter, learns, gradient in before:

@@ -42,9 +42,7 @@ def input_products(model: nn.Module, weights: Sequence[Weight]) -> Iterator[dict
 @torch.inference_mode(False)
 @torch.no_grad()
 def _add(sums: dict[Weight, Products], weight: Weight, heard: Heard) -> None:
-    (wiring, inputs, _, _), output, _ = heard
-    inputs = inputs if inputs.dim() > 1 + len(wiring.kernel) else inputs[None]
-    size = tuple(output.shape[output.dim() - len(wiring.kernel) :])
+    wiring, inputs, size = heard.product.wiring, heard.batched_inputs, heard.output_size
     for examples in inputs.split(at_once(inputs[0].numel(), inputs.device)):
         rows = input_patches(wiring, examples, size).transpose(0, 1).flatten(1, 2).float()
         if weight not in sums:

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
 import torch
@@ -15,15 +15,13 @@ from regrow.driver.parts import ModelWeights
 from regrow.engine import Method
 from regrow.engine.ranking import Ranking, Tally, scores_at_event
 from regrow.errors import InputError, SettingWarning
-from regrow.models.running import unfrozen
+from regrow.models.running import Passes, unfrozen
 from regrow.models.weights import Weight
 from regrow.ops import selection, use_kernels
 from regrow.views import Field, Needs, Network, View
 from regrow.views.network import Saved
 from regrow.views.state import Fields, States
 
-Passes = Iterable[Callable[[], object]]
-"""Each runs one batch, and returns its loss if there is one."""
 NEEDS_LOSS = Needs.GRADIENTS | Needs.WEIGHT_GRADIENTS | Needs.OUTPUTS
 
 

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from regrow.criteria import Criterion
 from regrow.engine.ranking import Ranking
 from regrow.models.blocks import Chain, find_blocks, release_memory
+from regrow.models.running import Passes
 from regrow.models.weights import Weight
 from regrow.oneshot.masks import PackedMasks
 from regrow.oneshot.refit import Products, input_products, refitted
-from regrow.oneshot.scoring import Passes, Scoring, driven
+from regrow.oneshot.scoring import Scoring, driven
 from regrow.views import Needs
 
 Values = dict[Weight, Tensor]

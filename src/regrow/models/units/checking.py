@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
-from regrow.models.running import evaluating, swapped
+from regrow.models.running import evaluating, swapped, tensor_leaves
 from regrow.models.surgery import keep_units
 from regrow.models.units.groups import UnitGroup
 
@@ -20,7 +19,7 @@ _BYTES_AT_ONCE = 2**29
 
 def outputs_of(model: nn.Module, call: Callable[[], Any]) -> list[Tensor]:
     with evaluating(model), torch.compiler.set_stance("force_eager"):
-        return [leaf.clone() for leaf in tree_leaves(call()) if isinstance(leaf, Tensor)]
+        return [leaf.clone() for leaf in tensor_leaves(call())]
 
 
 def difference(model: nn.Module, call: Callable[[], Any], expected: list[Tensor] | None) -> str | None:

@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from regrow.models.layers import holders
 from regrow.models.products import Product, product_of
+from regrow.models.running import tensor_leaves
 from regrow.models.units import operations
 from regrow.models.units.links import NONE, Axis, Links, along, compressed, couple, obstruct, unsettle, varying
 
@@ -54,10 +55,10 @@ class Flows:
         return self._flows.get(tensor, Flow())
 
     def follow(self, function: Any, arguments: Any, keywords: Any, result: Any) -> None:
-        name, results = operations.name_of(function), _tensors(result)
+        name, results = operations.name_of(function), tensor_leaves(result)
         if name == "setitem":
             results = [arguments[0]]
-        tensors = _tensors((arguments, keywords)) if results else []
+        tensors = tensor_leaves((arguments, keywords)) if results else []
         if (
             not tensors
             or id(results[0]) in self._holders
@@ -125,7 +126,8 @@ class Flows:
         inputs = outputs if depthwise else self.links.axis(weight, int(not wiring.transposed))
         for source, why in flow.lost:
             obstruct([source], why)
-        couple([inputs, outputs], reason) if reason else None
+        if reason:
+            couple([inputs, outputs], reason)
         if wiring.embedding or (wiring.groups > 1 and not depthwise):
             kind = "an embedding" if wiring.embedding else "a grouped convolution"
             obstruct([inputs, outputs, *flow.sources], f"they are tied to those of {kind}")
@@ -209,7 +211,7 @@ class Flows:
 
         if operations.in_place(call.function) or not call.results[0].is_floating_point():
             return None
-        moved = _tensors(call.function(*tree_map(labels, call.arguments), **tree_map(labels, call.keywords)))
+        moved = tensor_leaves(call.function(*tree_map(labels, call.arguments), **tree_map(labels, call.keywords)))
         return [compressed(each) if each.numel() and each.max() != NONE else None for each in moved]
 
     def _spatial(self, call: _Call) -> Sequence[Tensor | None] | None:
@@ -297,7 +299,3 @@ _FRESH = {
     "batch_norm": lambda values: nn.functional.batch_norm(values, None, None, training=True),
     "prelu": lambda values: nn.functional.leaky_relu(values, 0.25),
 }
-
-
-def _tensors(tree: Any) -> list[Tensor]:
-    return [tree] if isinstance(tree, Tensor) else [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]

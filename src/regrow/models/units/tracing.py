@@ -5,13 +5,12 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from regrow.models.listening import remove_mode
-from regrow.models.running import evaluating, swapped
+from regrow.models.running import evaluating, swapped, tensor_leaves
 from regrow.models.units.flow import Flows
 from regrow.models.units.links import couple
 
@@ -56,9 +55,8 @@ class Trace(TorchFunctionMode):
             outputs = call()
         finally:
             self.stop()
-        for output in tree_leaves(outputs):
-            if isinstance(output, Tensor):
-                couple(self.flows.of(output).sources, "the model returns them")
+        for output in tensor_leaves(outputs):
+            couple(self.flows.of(output).sources, "the model returns them")
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         result = function(*arguments, **(keywords or {}))
