@@ -1,6 +1,6 @@
 """Looks into a user's batches, whatever their form."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from lightning_utilities.core.apply_func import apply_to_collection
@@ -18,6 +18,10 @@ def first_batch(batches: Iterable[Any]) -> Any:
     raise InputError("There are no batches. Pass some that reach the layers.")
 
 
+def _map_tensors(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
+    return apply_to_collection(batch, Tensor, function, allow_frozen=True)
+
+
 def tensors_in(batch: Any) -> list[Tensor]:
     found = []
 
@@ -25,13 +29,13 @@ def tensors_in(batch: Any) -> list[Tensor]:
         found.append(tensor)
         return tensor
 
-    apply_to_collection(batch, Tensor, note, allow_frozen=True)
+    _map_tensors(note, batch)
     return found
 
 
 def copy_of(batch: Any) -> Any:
     """A model may change its batch in place. And a backward pass cannot use one that was made in inference mode."""
-    return apply_to_collection(batch, Tensor, lambda tensor: tensor.detach().clone(), allow_frozen=True)
+    return _map_tensors(lambda tensor: tensor.detach().clone(), batch)
 
 
 def run_on_copy(model: nn.Module, batch: Any, forward: Forward) -> object:
@@ -45,7 +49,7 @@ def count_examples(batch: Any) -> int:
 
 
 def some_examples(batch: Any, start: int, stop: int) -> Any:
-    return apply_to_collection(batch, Tensor, lambda tensor: tensor[start:stop], allow_frozen=True)
+    return _map_tensors(lambda tensor: tensor[start:stop], batch)
 
 
 def is_divisible(model: nn.Module, batch: Any, forward: Forward) -> bool:
@@ -65,9 +69,7 @@ def _shortened(model: nn.Module, batch: Any, forward: Forward) -> Any:
     """The first few tokens of each example, if that is what the batch holds."""
     if any(tensor.dim() > 2 or tensor.is_floating_point() for tensor in tensors_in(batch)):
         return batch
-    short = apply_to_collection(
-        batch, Tensor, lambda t: t[:, :_TOKENS].clone() if t.dim() == 2 else t, allow_frozen=True
-    )
+    short = _map_tensors(lambda tensor: tensor[:, :_TOKENS].clone() if tensor.dim() == 2 else tensor, batch)
     return short if _runs(model, some_examples(short, 0, 2), forward) else batch
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from regrow.errors import InputError, SettingWarning
+from regrow.models.products import is_from_transformers
 from regrow.models.surgery import resize_like
 
 log = logging.getLogger("regrow")
@@ -21,10 +22,7 @@ _Change = Mapping[tuple[tuple[str, ...], str], int | float]
 
 
 def is_pretrained(module: nn.Module) -> bool:
-    return any(
-        kind.__name__ == "PreTrainedModel" and kind.__module__.startswith("transformers")
-        for kind in type(module).__mro__
-    )
+    return is_from_transformers(module, "PreTrainedModel")
 
 
 def outside_blocks(model: nn.Module) -> set[nn.Module]:

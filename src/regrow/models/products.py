@@ -46,11 +46,13 @@ class Product(NamedTuple):
     bias: Tensor | None = None
 
 
+def is_from_transformers(module: nn.Module, name: str) -> bool:
+    """`isinstance` for the class of that name in `transformers`, which need not be installed."""
+    return any(kind.__name__ == name and kind.__module__.startswith("transformers") for kind in type(module).__mro__)
+
+
 def is_gpt2_linear(module: nn.Module) -> bool:
-    """Hugging Face calls it Conv1D."""
-    return any(
-        kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers") for kind in type(module).__mro__
-    )
+    return is_from_transformers(module, "Conv1D")
 
 
 def is_layer(module: nn.Module) -> bool:
