@@ -16,45 +16,16 @@ _POINTWISE = {
     *("radd", "rmul", "rsub", "rpow", "iadd", "imul", "isub", "idiv", "itruediv", "multiply", "divide", "subtract"),
 }
 _CASTS = {
-    "to",
-    "type",
-    "type_as",
-    "float",
-    "double",
-    "half",
-    "bfloat16",
-    "contiguous",
-    "clone",
-    "detach",
-    "data",
-    "cpu",
+    *("to", "type", "type_as", "float", "double", "half", "bfloat16"),
+    *("contiguous", "clone", "detach", "data", "cpu"),
 }
 _MOVEMENTS = {
-    *(
-        "view",
-        "reshape",
-        "view_as",
-        "reshape_as",
-        "flatten",
-        "unflatten",
-        "squeeze",
-        "unsqueeze",
-        "permute",
-        "transpose",
-    ),
-    *("t", "T", "mT", "movedim", "moveaxis", "swapaxes", "expand", "expand_as", "repeat", "repeat_interleave", "flip"),
+    *("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes"),
+    *("expand", "expand_as", "repeat", "repeat_interleave", "flip"),
     *("getitem", "narrow", "select", "index_select", "chunk", "split", "tensor_split", "unbind", "roll", "unfold"),
-    *(
-        "cat",
-        "concat",
-        "concatenate",
-        "stack",
-        "hstack",
-        "vstack",
-        "channel_shuffle",
-        "pixel_shuffle",
-        "pixel_unshuffle",
-    ),
+    *("cat", "concat", "concatenate", "stack", "hstack", "vstack"),
+    *("channel_shuffle", "pixel_shuffle", "pixel_unshuffle"),
 }
 _REDUCTIONS = {"mean", "sum", "amax", "amin", "max", "min", "var", "std", "var_mean", "norm", "linalg_vector_norm"}
 _NORMS = {"batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm", "prelu", "normalize"}
@@ -69,11 +40,9 @@ def name_of(function: Any) -> str:
 
 
 def in_place(function: Any) -> bool:
+    """For a function that moves entries, such as `squeeze_`."""
     name = getattr(function, "__name__", "")
-    return (
-        name.startswith(("__iadd", "__isub", "__imul", "__idiv", "__itruediv", "__set"))
-        or name[-2:-1] != "_" == name[-1:]
-    )
+    return name.endswith("_") and not name.endswith("__")
 
 
 def title(name: str) -> str:
