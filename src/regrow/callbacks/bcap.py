@@ -92,6 +92,11 @@ class BCAP(Callback):
         """As the other Callbacks have it. Steps are the Trainer's `global_step`."""
         return self.events.table()
 
+    @property
+    def _first_epoch(self) -> int:
+        """The epochs before the first merge, or 0 if it merges only as training ends."""
+        return self.schedule.first if self.schedule else self.start or 0
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stop_resizing()
         # A checkpoint's weights are loaded before any Callback hears of it.
@@ -99,19 +104,18 @@ class BCAP(Callback):
         if stage != "fit":
             return
         lightning.require_whole_model(trainer, "BCAP")
-        during = self.schedule or self.start
+        first = self._first_epoch
         spawned = getattr(trainer.strategy, "_start_method", "popen") != "popen"
-        if not isinstance(trainer.strategy, SingleDeviceStrategy) and (during or spawned):
+        if not isinstance(trainer.strategy, SingleDeviceStrategy) and (first or spawned):
             raise InputError(
                 "Several processes cannot go on training, or hand back, a model that has shrunk. "
                 "Use devices=1, or strategy='ddp' with BCAP at the end of training (no `every` or `start`)."
             )
-        if during and lightning.callbacks(trainer, MethodCallback):
+        if first and lightning.callbacks(trainer, MethodCallback):
             raise InputError(
                 f"{type(lightning.callbacks(trainer, MethodCallback)[0]).__name__} cannot follow layers that shrink. "
                 "Let BCAP act at the end of training (no `every` or `start`)."
             )
-        first = self.schedule.first if self.schedule else self.start or 0
         if first > (trainer.max_epochs or -1) > 0:
             raise InputError(
                 f"The first merge is after epoch {first}, but training has {trainer.max_epochs}. Lower start."
@@ -120,7 +124,7 @@ class BCAP(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_resizing()
         selected(pl_module, self.layers, self.exclude, is_layer)
-        if (self.schedule or self.start) and any(isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers):
+        if self._first_epoch and any(isinstance(optimizer, LBFGS) for optimizer in trainer.optimizers):
             raise InputError("LBFGS cannot follow layers that shrink. Use another optimizer, or merge at the end.")
         self._groups, self._epoch_length = [], 0
 
@@ -145,7 +149,7 @@ class BCAP(Callback):
         if self._trace:
             self._learn_from_first_step(trainer, self._trace)
         last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
-        if not (self.schedule or self.start) and (last_epoch or 0 <= trainer.max_steps <= trainer.global_step):
+        if not self._first_epoch and (last_epoch or 0 <= trainer.max_steps <= trainer.global_step):
             self._merge(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -154,14 +158,13 @@ class BCAP(Callback):
             self._merge(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not (self.schedule or self.start):
+        if not self._first_epoch:
             late = self._merge(trainer)  # The end was not foreseen, as after early stopping.
             for saver in lightning.callbacks(trainer, ModelCheckpoint) if self._epoch_length else ():
                 if late or saver._last_global_step_saved < trainer.global_step:
                     _save_merged(trainer, saver)
         elif not self.merges:
-            first = self.schedule.first if self.schedule else self.start
-            message = f"BCAP never acts: its first merge is after epoch {first}, and training ended before."
+            message = f"BCAP never acts: its first merge is after epoch {self._first_epoch}, and training ended before."
             warnings.warn(f"{message} Lower `start` or `every`.", SettingWarning, stacklevel=1)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
