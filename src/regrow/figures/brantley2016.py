@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from regrow.figures import style
-from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, each, lower, over
+from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, each, late, lower
 from regrow.figures.curves import annotated, draw
 from regrow.figures.specification import Specification
 from regrow.results.arm import Arm
@@ -22,10 +22,8 @@ def _merges(arm: Arm, method: str, setting: str, column: str = "test_error_pct")
 
 
 def _band(panel: Axes, x: object, values: pd.DataFrame, method: str, label: str | None = None) -> None:
-    band, colour = (
-        estimate(values),
-        style.METHOD_COLOURS[method.removesuffix("_pairs").replace("weight_norm", "magnitude")],
-    )
+    band = estimate(values)
+    colour = style.METHOD_COLOURS[method.removesuffix("_pairs").replace("weight_norm", "magnitude")]
     dashes = "--" if method.endswith("_pairs") else "-"
     panel.plot(x, band.mean, dashes, marker="o", markersize=3, color=colour, label=label)  # type: ignore[arg-type]
     panel.fill_between(x, band.low.clip(band.mean / 2), band.high, color=colour, alpha=0.12, linewidth=0)  # type: ignore[arg-type]
@@ -33,16 +31,15 @@ def _band(panel: Axes, x: object, values: pd.DataFrame, method: str, label: str 
 
 def _table(arms: Arms, title: str) -> Figure:
     figure, (panel,) = style.panels(1, title)
-    for place, (label, errors) in enumerate(over(arms, "test_error_pct", 1).items()):
-        band, colour = estimate(errors), style.METHOD_COLOURS.get(label, style.BLACK)
-        panel.errorbar(band.mean, place, xerr=band.margin, fmt="o", color=colour, capsize=3, label="ours" * (not place))
+    widths = ("-".join(f"{arm.between(f'width_{n}', 1).mean():.0f}" for n in (1, 2)) for arm in arms.values())
+    names = [f"{annotated(*item)} ({width})" for item, width in zip(arms.items(), widths, strict=True)]
+    bands = [estimate(arm.between("test_error_pct", 1)) for arm in arms.values()]
+    style.dot_plot(panel, names, bands, [style.METHOD_COLOURS.get(label, style.BLACK) for label in arms])
+    panel.containers[0].set_label("ours")
+    for place, label in enumerate(arms):
         if label in _PUBLISHED_ERRORS:
             panel.plot(_PUBLISHED_ERRORS[label], place, "x", color=style.GREY, label="published")
-    widths = ("-".join(f"{arm.between(f'width_{n}', 1).mean():.0f}" for n in (1, 2)) for arm in arms.values())
-    panel.set_yticks(
-        range(len(arms)), [f"{annotated(*item)} ({w})" for item, w in zip(arms.items(), widths, strict=True)]
-    )
-    panel.set(xlabel="test error (%)", ylim=(len(arms) - 0.5, -0.5))
+    panel.set_xlabel("test error (%)")
     style.legend(figure)
     return figure
 
@@ -82,8 +79,8 @@ def _epoch(arms: Arms, title: str) -> Figure:
     return figure
 
 
-def _final(text: str, published: str, *order: str, metric: str = "test_error_pct", by: float = 0.0) -> Claim:
-    return Claim(text, published, lambda arms: lower(over(arms, metric, 1), *order, by=by))
+def _final(text: str, published: str, *order: str, metric: str = "test_error_pct") -> Claim:
+    return late(text, published, metric, *order, start=1)
 
 
 def _reaches(text: str, published: str, method: str, bound: float, metric: str = "test_error_pct") -> Claim:

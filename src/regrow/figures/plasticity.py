@@ -35,12 +35,10 @@ def _ranking(arms: Arms, title: str) -> Figure:
     figure, (table, *panels) = style.panels(4, title)
     accuracies, lines = over(arms, "accuracy_pct", 0), style.lines(arms)
     order = sorted(arms, key=lambda label: -accuracies[label].mean())
-    for place, label in enumerate(order):
-        band = estimate(accuracies[label])
-        table.errorbar(band.mean, place, xerr=band.margin, fmt="o", color=lines[label]["color"], capsize=3)
     names = [f"{curves.annotated(label, arms[label])}: {accuracies[label].mean():.1f}" for label in order]
-    table.set_yticks(range(len(order)), names)
-    table.set(xlabel="online accuracy over the whole run (%)", ylim=(len(order) - 0.5, -0.5))
+    bands = [estimate(accuracies[label]) for label in order]
+    style.dot_plot(table, names, bands, [lines[label]["color"] for label in order])
+    table.set_xlabel("online accuracy over the whole run (%)")
     for panel, metric in zip(panels, ("accuracy_pct", "dead_pct", "weight_size"), strict=True):
         curves.draw(panel, arms, metric, points=20)
     style.legend(figure)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, lower, over
+from regrow.figures.claims import Arms, Claim, Finding, at_least, at_most, late, over
 from regrow.figures.specification import Specification, against_steps
 
 _MOST_PANELS = 4
@@ -51,7 +51,7 @@ def _reproduces(label: str, name: str, published: float) -> Claim:
 
 
 def _beats(text: str, *order: str) -> Claim:
-    return Claim(f"{text} (error, %)", "", lambda arms: lower(over(arms, "error_pct", 0.75), *order))
+    return late(f"{text} (error, %)", "", "error_pct", *order, start=0.75)
 
 
 _CURVES = against_steps("accuracy_pct", "purity", points=40)

@@ -1,5 +1,7 @@
 """The figures and claims of Shah (2023). Published values are read by eye from its plots."""
 
+from collections.abc import Callable
+
 from matplotlib.figure import Figure
 
 from regrow.figures import style
@@ -16,12 +18,8 @@ def _rmse(text: str, start: float, stop: float, *order: str, published: str = ""
     return Claim(text, published, lambda arms: lower(over(arms, "rmse", start, stop), *order))
 
 
-def _share(text: str, published: str, method: str, low: float | None, high: float | None, start: float = 0.8) -> Claim:
-    def judge(arms: Arms) -> Finding:
-        values = arms[method].between("correlated_pct", start)
-        return at_most(values, high) if high is not None else at_least(values, low or 0)
-
-    return Claim(text, published, judge)
+def _share(text: str, published: str, method: str, side: Callable[..., Finding], bound: float) -> Claim:
+    return Claim(text, published, lambda arms: side(arms[method].between("correlated_pct", 0.8), bound))
 
 
 def _closes_the_gap(arms: Arms) -> Finding:
@@ -58,10 +56,10 @@ _LOW_CAPACITY = [
     late("The ideal decorrelator lowers the error", "1.04 against 1.32", "mse", "ideal", "none"),
     late("The random decorrelator lowers the error", "1.11 against 1.32", "mse", "random", "none"),
     late("The ideal decorrelator beats L2", "1.04 against 1.17", "mse", "ideal", "l2"),
-    _share("With no decorrelator, most mature features are correlated", "60%", "none", 50, None),
-    _share("L2 leaves over a third correlated", "44%", "l2", 100 / 3, None),
-    _share("The random decorrelator leaves under 5%", "3%", "random", None, 5),
-    _share("The ideal decorrelator leaves under 5%", "0%", "ideal", None, 5),
+    _share("With no decorrelator, most mature features are correlated", "60%", "none", at_least, 50),
+    _share("L2 leaves over a third correlated", "44%", "l2", at_least, 100 / 3),
+    _share("The random decorrelator leaves under 5%", "3%", "random", at_most, 5),
+    _share("The ideal decorrelator leaves under 5%", "0%", "ideal", at_most, 5),
 ]
 _ERROR_AND_CORRELATION = against_steps("mse", "correlated_pct", points=100)
 
@@ -119,8 +117,8 @@ FIGURES = {
         against_steps("mse", "correlated_pct", points=100, log=True),
         [
             late("The decorrelator raises the error", "0.043 against 0.105", "mse", "none", "ideal"),
-            _share("With no decorrelator, over 80% are correlated", "88%", "none", 80, None),
-            _share("The ideal decorrelator leaves under 20%", "7%", "ideal", None, 20),
+            _share("With no decorrelator, over 80% are correlated", "88%", "none", at_least, 80),
+            _share("The ideal decorrelator leaves under 20%", "7%", "ideal", at_most, 20),
         ],
     ),
     "fig6_4": Specification(

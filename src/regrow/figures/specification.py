@@ -1,7 +1,6 @@
 """What the catalogue says about a figure."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -21,8 +20,4 @@ class Specification(NamedTuple):
 
 
 def against_steps(*metrics: str, points: int = 200, log: bool = False) -> Draw:
-    return partial(_curves, metrics, points, log)
-
-
-def _curves(metrics: Sequence[str], points: int, log: bool, arms: Arms, title: str) -> Figure:
-    return curves(arms, metrics, title, points, log)
+    return lambda arms, title: curves(arms, metrics, title, points, log)

@@ -1,7 +1,7 @@
 """The look that all plots share."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from regrow.files import replacing
+from regrow.results.statistics import Estimate
 
 # Paul Tol's muted and Okabe and Ito's palettes, both made for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
@@ -92,6 +93,14 @@ def panels(count: int, title: str, columns: int = 2) -> tuple[Figure, list[Axes]
     for panel in axes:
         panel.grid(alpha=0.25, linewidth=0.6)
     return figure, axes
+
+
+def dot_plot(panel: Axes, names: Sequence[str], bands: Sequence[Estimate], colours: Sequence[Any]) -> None:
+    """A row for each name, from the top down, with its mean and 95% interval."""
+    for place, (band, colour) in enumerate(zip(bands, colours, strict=True)):
+        panel.errorbar(band.mean, place, xerr=band.margin, fmt="o", color=colour, capsize=3)
+    panel.set_yticks(range(len(names)), names)
+    panel.set_ylim(len(names) - 0.5, -0.5)
 
 
 def legend(figure: Figure) -> None:
