@@ -51,8 +51,7 @@ def trade_off(comparison: Comparison) -> Figure:
     x, lines = comparison.x or "", dict[str, list[Row]]()
     keys = [key for key in comparison.varying if key not in _SIZES]
     for row in comparison.rows:
-        label = " ".join(f"{key}={row.arm.settings[key]}" for key in keys if key in row.arm.settings)
-        lines.setdefault(label or comparison.task, []).append(row)
+        lines.setdefault(row.arm.label(keys) or comparison.task, []).append(row)
     figure, (panel,) = style.panels(1, f"{comparison.task}: {comparison.score}")
     for (label, rows), look in zip(lines.items(), style.lines(lines).values(), strict=True):
         label += " (seeds diverged or missing)" * any(row.diverged or row.missing for row in rows)
@@ -74,8 +73,8 @@ def _lines(comparison: Comparison, x: str) -> dict[str, list[Row]]:
     for keys in [key for key in others if not key.startswith(f"{x}.")], others:
         lines: dict[str, list[Row]] = {}
         for row in comparison.rows:
-            label = " ".join(f"{key}={row.arm.settings[key]}" for key in keys if key in row.arm.settings)
-            lines.setdefault((label or comparison.task) if x in row.arm.settings else row.label, []).append(row)
+            label = (row.arm.label(keys) or comparison.task) if x in row.arm.settings else row.label
+            lines.setdefault(label, []).append(row)
         if all(len({row.arm.settings.get(x) for row in rows}) == len(rows) for rows in lines.values()):
             break
     return lines

@@ -1,6 +1,7 @@
 """The jobs of one method, with their seeds pooled."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,10 @@ class Arm:
     @cached_property
     def missing(self) -> list[int]:
         return sorted({seed for result in self.results for seed in result.seeds} - set(np.unique(self._seeds).tolist()))
+
+    def label(self, keys: Iterable[str]) -> str:
+        """Its settings among `keys`, as on the command line."""
+        return " ".join(f"{key}={self.settings[key]}" for key in keys if key in self.settings)
 
     def curves(self, metric: str) -> pd.DataFrame:
         """A row for each step at which `metric` was measured, and a column for each seed."""

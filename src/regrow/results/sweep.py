@@ -107,7 +107,7 @@ class Sweep:
     def _labelled(cls, arms: list[Arm]) -> "Sweep":
         keys, labelled = differing([arm.results[0] for arm in arms]), dict[str, Arm]()
         for arm in arms:
-            label = " ".join(f"{key}={arm.settings[key]}" for key in keys if key in arm.settings) or _method(arm)
+            label = arm.label(keys) or _method(arm)
             # Values can differ and yet print alike, as 1 and "1" do.
             labelled[f"{label} ({arm.results[0].folder.name})" if label in labelled else label] = arm
         return cls(labelled)
@@ -133,5 +133,5 @@ def _place(arm: Arm, keys: list[str]) -> list[tuple[int, Any]]:
 
 
 def _method(arm: Arm) -> str:
-    used = [f"{key}={arm.settings[key]}" for key in ("pruner", "estimator") if arm.settings.get(key, "none") != "none"]
-    return " ".join(used) or f"task={arm.settings['task']}"
+    used = [key for key in ("pruner", "estimator") if arm.settings.get(key, "none") != "none"]
+    return arm.label(used or ["task"])
