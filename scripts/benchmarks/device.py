@@ -22,24 +22,24 @@ _LEARNERS = {
 
 
 def rates(bench: Bench) -> Table:
-    import torch
-
-    sizes = {50: 1, 1000: 5} if torch.accelerator.is_available() else {50: 1}
-    yield "Steps a second", *(f"{runs:,} seeds" for runs in sizes)
-    for label, (line, steps) in _WORKLOADS.items():
-        cells = []
-        for runs, shorter in sizes.items():
-            job = f"{line.format(amount=50 * shorter)} runs={runs} steps={steps // shorter} trainer.accelerator=auto"
-            cells.append(count(bench.fit_rate(job, warm_steps=steps // 50)))
-        yield label, *cells
+    return _rates(bench, _WORKLOADS, 50, 1000)
 
 
 def learner_rates(bench: Bench) -> Table:
     """The larger networks, which take their steps in turn."""
+    return _rates(bench, {label: (line, 10_000) for label, line in _LEARNERS.items()}, 3, 50)
+
+
+def _rates(bench: Bench, workloads: dict[str, tuple[str, int]], few: int, many: int) -> Table:
+    """Only a GPU also runs `many` seeds."""
     import torch
 
-    sizes = (3, 50) if torch.accelerator.is_available() else (3,)
-    yield "Steps a second", *(f"{runs} seeds" for runs in sizes)
-    for label, line in _LEARNERS.items():
-        jobs = (f"{line} steps=10_000 runs={runs} trainer.accelerator=auto" for runs in sizes)
-        yield label, *(count(bench.fit_rate(job, warm_steps=1100)) for job in jobs)
+    sizes = (few, many) if torch.accelerator.is_available() else (few,)
+    yield "Steps a second", *(f"{runs:,} seeds" for runs in sizes)
+    for label, (line, steps) in workloads.items():
+        cells = []
+        for runs in sizes:
+            shorter = 5 if runs >= 1000 else 1
+            job = f"{line.format(amount=50 * shorter)} runs={runs} steps={steps // shorter} trainer.accelerator=auto"
+            cells.append(count(bench.fit_rate(job, warm_steps=max(1100, steps // 50))))
+        yield label, *cells
