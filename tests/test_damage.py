@@ -4,12 +4,14 @@ import os
 import shutil
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from commands import IRIS, PRUNE, SYNTHETIC, same_bits
+from lightning.pytorch.loggers import CSVLogger
 from own_task import LINE
 from test_own_task import EARLY
 from test_stored import FORMAT_1
@@ -119,6 +121,14 @@ def test_a_damaged_final_state_is_not_loaded_or_built_on_and_can_be_made_again(r
     job.metrics_path.unlink()
     same_bits(regrow.result(f"{line} runs=1").metrics, rows)
     torch.testing.assert_close(load_network(job.folder).state_dict(), weights, rtol=0, atol=0)
+
+
+def test_a_seed_that_cannot_be_taken_over_is_logged_once(regrow, monkeypatch):
+    truncate(regrow.result(f"{LINE} runs=1").folder / "network-seed-0.pt")
+    sent = Counter()
+    monkeypatch.setattr(CSVLogger, "log_metrics", lambda logger, *_, **__: sent.update([logger.version]))
+    assert "cannot build on" in regrow(f"{LINE} runs=2 logger=csv")
+    assert sent["seed_0"] == sent["seed_1"] > 0
 
 
 @pytest.mark.parametrize("ending", ["", EARLY], ids=["whole", "stopped early"])

@@ -93,6 +93,7 @@ class ModuleRunner(Runner):
             if not archives.usable(part.network):
                 with logging_to(self.config, own) as loggers:
                     self._fit(part, loggers)
+                self._inherited.discard(part.network)  # The loggers have its rows from the fit.
             stored = archives.read(part.network, weights_only=False)
             if part.network in self._inherited:
                 with logging_to(self.config, own) as loggers:
