@@ -5,6 +5,8 @@ import json
 import re
 import socket
 import struct
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from own_task import LINE
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
+from regrow.cli import dashboard
 from regrow.cli.dashboard import SECTIONS, workspace
 from regrow.jobs.privacy import HIDDEN, public
 from regrow.jobs.tracking import Wandb, wandb_run
@@ -95,6 +98,13 @@ def test_the_dashboard_plots_logged_metrics_against_the_step():
     assert {panel.title for panel in panels} == {metric for own in SECTIONS.values() for metric in own}
     assert {*Synthetic.metrics, *MnistPrune.metrics} <= {panel.title for panel in panels}
     assert all(panel.x == "step" for panel in panels)
+
+
+def test_the_dashboard_keeps_a_name_that_looks_like_a_number(regrow, monkeypatch):
+    monkeypatch.setattr(dashboard, "requesting", nullcontext)
+    monkeypatch.setattr(dashboard, "workspace", made := mock.Mock())
+    regrow.call(dashboard.main, ["entity=1e3", "project=2024.10"])
+    made.assert_called_once_with(entity="1e3", project="2024.10")
 
 
 def test_each_seed_of_a_users_task_has_a_run_that_holds_no_path(regrow):

@@ -39,8 +39,8 @@ def workspace(entity: str, project: str = "regrow") -> Any:
 
 def main() -> None:
     with command():
-        given = settings("regrow-dashboard", __doc__, _KEYS)
+        given = settings("regrow-dashboard", __doc__, _KEYS, verbatim=("entity", "project"))
         if "entity" not in given or given.keys() - {"entity", "project"}:
             raise InputError("Give entity=YOUR_USER_OR_TEAM, and project=NAME if it is not regrow.")
         with requesting():
-            print(workspace(**{key: str(value) for key, value in given.items()}).save().url)
+            print(workspace(**given).save().url)
