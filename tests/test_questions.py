@@ -10,7 +10,7 @@ import scipy.stats
 from commands import PERMUTED
 from hydra import compose, initialize_config_module
 
-from regrow.cli import summary
+from regrow.cli import figures, summary
 from regrow.errors import InputError, SettingWarning
 from regrow.figures.sensitivity import sensitivity
 from regrow.jobs.config import resolve
@@ -165,6 +165,13 @@ def test_the_command_asks_the_same_and_names_a_task_that_has_no_answer(store, re
     assert (tmp_path / "summary" / "synthetic.csv").read_text() == expected.csv()
     assert pd.read_csv(tmp_path / "summary" / "synthetic.csv").difference.dropna().tolist() == [-18, -18]
     assert (tmp_path / "summary" / "synthetic-task.lr.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("main", [summary.main, figures.main], ids=["summary", "figures"])
+def test_an_output_dir_that_cannot_be_written_is_named(store, regrow, tmp_path, main):
+    store("task=synthetic", mse=[1, 2])
+    with pytest.raises(SystemExit, match="Set output_dir to a writable folder"):
+        regrow.call(main, [f"results_dir={tmp_path}", f"output_dir={__file__}/below"])
 
 
 @pytest.mark.parametrize(

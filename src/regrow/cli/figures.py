@@ -3,7 +3,6 @@
 import shlex
 import sys
 import textwrap
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from regrow import machine
 from regrow.cli.arguments import command, settings
 from regrow.cli.run import launch
 from regrow.errors import InputError, Stopped, flag, one_of
-from regrow.jobs.config import results_folder
+from regrow.jobs.config import packaged, results_folder
 from regrow.jobs.experiments import decisive, quoted, searches_behind
 from regrow.results.folders import digest, writable
 
@@ -30,7 +29,7 @@ _OWN_KEYS = ("scale", "figures", "search", "results_dir", "output_dir")
 
 def main() -> None:
     with command():
-        scales: Any = OmegaConf.to_container(_packaged("scales.yaml"), resolve=True)
+        scales: Any = OmegaConf.to_container(packaged("scales.yaml"), resolve=True)
         known = [name for name in scales if not name.startswith("search")]
         keys = f"{_KEYS}\n\n{textwrap.fill('figures: ' + ', '.join(known), 110, subsequent_indent='  ')}"
         _Figures(settings("regrow-figures", __doc__, keys, _OWN_KEYS), scales, known).make()
@@ -42,7 +41,8 @@ class _Figures:
         self.scale = one_of("scale", given.pop("scale", "quick"), ("quick", "full"))
         self.search = flag("search", given.pop("search", False))
         self.results = writable(results_folder(given.pop("results_dir", "results")))
-        self.output = writable(results_folder(given.pop("output_dir", self.results / "figures" / self.scale)))
+        output = results_folder(given.pop("output_dir", self.results / "figures" / self.scale))
+        self.output = writable(output, "output_dir")
         wanted = given.pop("figures", [name for name in known if not self.scales[name].get("optional")])
         wanted = known if wanted == "all" else wanted if isinstance(wanted, list) else [wanted]
         self.names = [one_of("Each of figures", name, known) for name in dict.fromkeys(wanted)]
@@ -54,7 +54,7 @@ class _Figures:
         from regrow.figures import report
         from regrow.results import Sweep
 
-        arms = (_packaged(f"experiment/{name}.yaml").hydra.sweeper.arms for name in self.names)
+        arms = (packaged(f"experiment/{name}.yaml").hydra.sweeper.arms for name in self.names)
         searches = list(dict.fromkeys(search for own in arms for search in searches_behind(own))) if self.search else []
         self._announce([*searches, *self.names])
         for name in searches:
@@ -102,10 +102,6 @@ class _Figures:
             self.failures[name] = failure.code if isinstance(failure.code, str) else "Its overrides were refused."
             print(self.failures[name], file=sys.stderr)
         return name not in self.failures
-
-
-def _packaged(name: str) -> Any:
-    return OmegaConf.create((files("regrow.conf") / name).read_text(encoding="utf-8"))
 
 
 if __name__ == "__main__":

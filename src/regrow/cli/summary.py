@@ -2,6 +2,7 @@
 
 from regrow.cli.arguments import command, settings
 from regrow.jobs.config import results_folder
+from regrow.results.folders import writable
 
 _KEYS = """keys:
   metric        what to score; by default, what the jobs were run with
@@ -29,7 +30,8 @@ def main() -> None:
         from regrow.figures.summary import summarise
         from regrow.results import Sweep
 
-        summarise(Sweep.load(results, where, question.get("baseline")), output, ("png", "pdf"), **question)
+        sweep = Sweep.load(results, where, question.get("baseline"))
+        summarise(sweep, writable(output, "output_dir"), ("png", "pdf"), **question)
 
 
 if __name__ == "__main__":

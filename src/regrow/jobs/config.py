@@ -4,6 +4,7 @@ import copy
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,11 @@ def references_in(composed: DictConfig) -> dict[str, str]:
     return {key: match[1] for key, match in found if match and not key.startswith("hydra.")}
 
 
+def packaged(name: str) -> Any:
+    """One of our files in `conf`, as it is written."""
+    return OmegaConf.create((files("regrow.conf") / name).read_text(encoding="utf-8"))
+
+
 def results_folder(results_dir: object) -> Path:
     if results_dir in (None, ""):
         raise InputError("results_dir is empty. Set it to a folder.")
@@ -75,16 +81,17 @@ def _named(composed: DictConfig, choices: Mapping[str, Any]) -> DictConfig:
     named = copy.deepcopy(composed)
     with open_dict(named):
         named.pop("hydra", None)
-        for group in NAMED_GROUPS:
-            option = None if group == "optimizer" and _optimizer_is_users(named) else choices.get(group)
+        for group in _our_keys(named).intersection(NAMED_GROUPS):
+            option = choices.get(group)
             if isinstance(option, str) and isinstance(named.get(group), DictConfig) and (group, option) != _UNNAMED:
                 named[group].setdefault("_name_", option)
     return named
 
 
-def _optimizer_is_users(composed: DictConfig) -> bool:
-    """A custom task may have a key of that name for itself."""
-    return "_target_" not in composed.task and "optimizer" not in composed.callbacks
+def _our_keys(composed: DictConfig) -> set[str]:
+    """A custom task that takes none of our optimizers may have a key of that name for itself."""
+    keys = set(JobConfig.__dataclass_fields__)
+    return keys if "_target_" in composed.task or "optimizer" in composed.callbacks else keys - {"optimizer"}
 
 
 def _checked_keys(composed: DictConfig) -> Config:
@@ -94,14 +101,7 @@ def _checked_keys(composed: DictConfig) -> Config:
         for key in "supported_methods", "tuned":  # They have done their work.
             config.pop(key, None)
         config.setdefault("growth", {"_name_": "none"})  # A stored config may be older than the group.
-        # A key of the user's own, such as `width` or a group `model`, has done its work once it is filled in.
-        texts = " ".join(text for _, text in _texts(OmegaConf.to_container(composed)))
-        ours = JobConfig.__dataclass_fields__.keys() - ({"optimizer"} if _optimizer_is_users(composed) else set())
-        for key in config.keys() - ours:
-            if re.search(rf"\$\{{\s*(oc\.[\w.]+:)?\.*{re.escape(str(key))}\b", texts):
-                del config[key]
-            elif key == "optimizer":
-                raise InputError("Nothing reads the key optimizer. Your module makes its own in configure_optimizers.")
+        _drop_users_keys(config, composed)
         _conform(config, JobConfig)
         if is_custom(config):
             _conform({"task": config["task"]}, {"task": CustomTask})
@@ -110,6 +110,16 @@ def _checked_keys(composed: DictConfig) -> Config:
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0].rstrip('.')}. Check the overrides.") from error
     return config
+
+
+def _drop_users_keys(config: Config, composed: DictConfig) -> None:
+    """A key of the user's own, such as `width` or a group `model`, has done its work once it is filled in."""
+    texts = " ".join(text for _, text in _texts(OmegaConf.to_container(composed)))
+    for key in config.keys() - _our_keys(composed):
+        if re.search(rf"\$\{{\s*(oc\.[\w.]+:)?\.*{re.escape(str(key))}\b", texts):
+            del config[key]
+        elif key == "optimizer":  # The schema, which refuses any other, has this one.
+            raise InputError("Nothing reads the key optimizer. Your module makes its own in configure_optimizers.")
 
 
 def _conform(config: Config, schema: Any) -> None:

@@ -3,12 +3,11 @@
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from regrow import files, machine
 from regrow.errors import Damaged
@@ -122,15 +121,10 @@ class Job:
                 shutil.copyfile(source, partial)
         return bool(places)
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self) -> AcquireReturnProxy:
         lock = FileLock(writable(self.result.folder) / ".lock")
         try:
-            lock.acquire(blocking=False)
+            return lock.acquire(blocking=False)
         except Timeout:
             print(f"{self.name}: waiting for the process that is running this job", file=sys.stderr)
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+        return lock.acquire()

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -61,7 +61,7 @@ def relatives(job: Result, config: Config, provenance: Config, length_keys: Sequ
             values = {key: value for key in keys if (value := select(_stored_config(folder), key)) is not ABSENT}
             if repr(values) not in names:
                 names[repr(values)] = folder_name(_with(config, values), provenance["methods"], provenance["data"])
-            if names[repr(values)] == folder.name and [*_platform(other.provenance)] == [*_platform(provenance)]:
+            if names[repr(values)] == folder.name and _platform(other.provenance) == _platform(provenance):
                 found.append((other.metrics.step.max(), len(other.seeds), other))
     return [other for *_, other in sorted(found, key=lambda entry: entry[:2], reverse=True)]
 
@@ -80,6 +80,6 @@ def _with(config: Config, values: dict[str, Any]) -> Config:
     return changed
 
 
-def _platform(provenance: Config) -> Iterator[Any]:
-    yield from (provenance["versions"].get(name) for name in ("torch", "lightning", "numba", "numpy"))
-    yield from (provenance["hardware"].get(name) for name in ("cpu", "device"))
+def _platform(provenance: Config) -> list[Any]:
+    libraries = [provenance["versions"].get(name) for name in ("torch", "lightning", "numba", "numpy")]
+    return libraries + [provenance["hardware"].get(name) for name in ("cpu", "device")]

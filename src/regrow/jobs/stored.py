@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from omegaconf import OmegaConf
 
 from regrow.errors import InputError
 from regrow.files import reading
-from regrow.jobs.config import NAMED_GROUPS
+from regrow.jobs.config import NAMED_GROUPS, packaged
 from regrow.results import settings
 
 _NAME = "stored_job"
@@ -42,7 +41,7 @@ def register(path: Path, overrides: Sequence[str]) -> str | None:
     references = settings.references(config, recorded)
     for copy in sorted(references, key=len, reverse=True):  # What is inside a copy goes with it.
         OmegaConf.update(stored, copy, f"${{{references[copy]}}}", merge=False)
-    ours: Any = OmegaConf.create((files("regrow.conf") / "config.yaml").read_text(encoding="utf-8"))
+    ours = packaged("config.yaml")
     of_hydra = [entry for entry in OmegaConf.to_container(ours.defaults) or () if "hydra/" in str(entry)]
     head = {"defaults": ["_self_", {"logger": _NAME}, *of_hydra], "hydra": OmegaConf.to_container(ours.hydra)}
     ConfigStore.instance().store(_NAME, stored.pop("logger"), group="logger")
