@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from regrow.cli import run
 from regrow.data.classification import Iris, Thyroid
 from regrow.errors import InputError
+from regrow.jobs import load_network
 from regrow.models import export, load
 from regrow.models.perceptron import QuickDropout, perceptron
 
@@ -107,3 +108,12 @@ def test_a_damaged_thyroid_file_is_named(thyroid, change, message):
 def test_the_merger_is_least_squares_unless_another_is_named(regrow, line):
     assert "merging.LeastSquares" in regrow.call(run.main, [*line.split(), "--cfg=job"])
     assert "merging.Grouped" in regrow.call(run.main, [*line.split(), "pruner=bcap", "--cfg=job"])
+
+
+def test_widths_count_only_the_layers_that_are_not_excluded(regrow):
+    job = regrow.result(f"{IRIS} runs=1 task.hidden=[12,10] pruner.widths=[4] +callbacks.pruner.exclude=[network.2]")
+    assert [layer.out_features for layer in load_network(job.folder, 0) if isinstance(layer, torch.nn.Linear)] == [
+        12,
+        4,
+        3,
+    ]

@@ -8,11 +8,12 @@ import torch
 from helpers import plain_loop
 from models import batches, mlp
 
-from regrow.callbacks import Decorrelator, GenerateAndTest, WeightPruner
+from regrow.callbacks import Decorrelator, GenerateAndTest, Reinitializer, WeightPruner
 from regrow.criteria import Magnitude
 from regrow.errors import InputError
 from regrow.estimators import AllPairs, RandomPairs
 from regrow.ops import random
+from regrow.optimizers import Decorrelated
 from regrow.views import Needs
 
 CPU = torch.device("cpu")
@@ -138,8 +139,9 @@ def test_a_layer_too_wide_to_track_is_refused(estimator, widest, seeds):
 def test_a_run_checks_its_layers_and_needs_something_that_replaces():
     with pytest.raises(InputError, match="more than the 45 pairs"):
         trained(Decorrelator(RandomPairs(46)), steps=1)
-    with pytest.raises(InputError, match="needs one GenerateAndTest"):
-        plain_loop(mlp(), [WeightPruner(Magnitude(), 1), Decorrelator(AllPairs())], batches(), epochs=1)
+    for other in WeightPruner(Magnitude(), 1), Reinitializer(), Decorrelated():
+        with pytest.raises(InputError, match="needs one GenerateAndTest"):
+            plain_loop(mlp(), [other, Decorrelator(AllPairs())], batches(), epochs=1)
 
 
 def test_the_defaults_are_the_thesiss():

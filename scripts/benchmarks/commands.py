@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -73,7 +74,9 @@ class Bench:
         for more in [f"steps={warm_steps}"], []:
             with redirect_stdout(shown := io.StringIO()), redirect_stderr(io.StringIO()):
                 launch([*line.split(), *more, FRESH_SEEDS, "logger=none", f"results_dir='{self.results_dir}'"])
-        job = Timing(0, 0, shown.getvalue())
+            job = Timing(0, 0, shown.getvalue())
+            if more:  # Or the timed job would build on it, and count its seconds.
+                shutil.rmtree(job.result.folder)
         return job.steps / job.result.provenance["seconds"]
 
 

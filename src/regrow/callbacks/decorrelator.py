@@ -63,7 +63,7 @@ class Decorrelator(MethodCallback[Part]):
         self.choice, self._first_event = replace(replacer.choice, seed=self.choice.seed), first_event
 
     def meet(self, methods: Sequence[Method]) -> None:
-        if all(method.prunes or isinstance(method, Decorrelator) for method in methods):
+        if not any(method.replaces for method in methods):
             raise InputError(
                 "A Decorrelator needs one GenerateAndTest to replace what it removes. "
                 "Use a pruner such as activation, or estimator=none."

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from regrow.callbacks.trainer import MethodCallback
 from regrow.engine import Method
-from regrow.engine.schedules import Periodic
+from regrow.engine.schedules import Periodic, too_late
 from regrow.errors import InputError, positive
 from regrow.ops import random, selection
 from regrow.streams.sparse import SparseWeights
@@ -79,6 +79,9 @@ class DeepR(MethodCallback[SparseWeights]):
             signs[place, slots] = random.uniform(keys, -len(slots), len(slots))[0].sign()
             for name, count in zip(self.part.names, counts, strict=True) if place == 0 else ():
                 self.events.add_weights(view.stop, name, count, count)
+
+    def shortfall(self, steps: int) -> str | None:
+        return too_late(self.schedule.first, steps, "Lower `every`")
 
 
 def _absent(keys: Tensor, taken: Tensor, sizes: Sequence[int], counts: Sequence[int]) -> Tensor:

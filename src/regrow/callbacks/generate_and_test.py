@@ -15,7 +15,7 @@ from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion, Refit, UnitCriterion
 from regrow.criteria.units import OutgoingSum
 from regrow.engine import Method
-from regrow.engine.schedules import Periodic, Rate
+from regrow.engine.schedules import Periodic, Rate, too_late
 from regrow.errors import InputError, SettingWarning, checked, fraction, one_of, whole
 from regrow.generators import Generator
 from regrow.models.layers import Selection
@@ -63,6 +63,8 @@ class GenerateAndTest(MethodCallback[Part]):
         >>> replacer.history[["step", "layer", "removed"]].values.tolist()
         [[10, '0', 4], [20, '0', 4]]
     """
+
+    replaces = True
 
     def __init__(
         self,
@@ -200,10 +202,8 @@ class GenerateAndTest(MethodCallback[Part]):
             first = self.rate.next_event(np.full(widest, max(self.maturity, self._earns_from)), 0, 0)
         else:
             first = self.schedule.next_event(self.maturity)
-        if first > steps:
-            advice = "Raise `rate`, or lower" if self.rate else "Lower `every`,"
-            return f"never acts: its first event is at step {first:,} of {steps:,}. {advice} `start` or `maturity`."
-        return None
+        advice = "Raise `rate`, or lower" if self.rate else "Lower `every`,"
+        return too_late(first, steps, f"{advice} `start` or `maturity`")
 
     def tallies(self) -> dict[str, float]:
         tracked = [self.state[key] for units in self.part.units if (key := f"activity of {units.name}") in self.state]

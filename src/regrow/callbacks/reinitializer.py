@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion, Saliency
 from regrow.engine.ranking import scores_at_event
-from regrow.engine.schedules import Periodic
+from regrow.engine.schedules import Periodic, too_late
 from regrow.errors import InputError, checked, positive, whole
 from regrow.models.layers import Selection
 from regrow.ops import random, traces
@@ -89,6 +89,4 @@ class Reinitializer(MethodCallback[Layers]):
             self.state["criterion"]["trace"] = Field.of(first).initial
 
     def shortfall(self, steps: int) -> str | None:
-        if not self.schedule.count(steps):
-            return f"never acts: its first event is at step {self.schedule.first:,} of {steps:,}. Lower `every`."
-        return None
+        return too_late(self.schedule.first, steps, "Lower `every`")

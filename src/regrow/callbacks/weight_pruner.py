@@ -12,7 +12,7 @@ from regrow.callbacks.trainer import MethodCallback
 from regrow.criteria import Criterion
 from regrow.engine import Method
 from regrow.engine.ranking import Ranking, Swaps, Tally, scores_at_event, swap_count
-from regrow.engine.schedules import Sparsity
+from regrow.engine.schedules import Sparsity, too_late
 from regrow.errors import InputError, checked, flag
 from regrow.generators import Growth
 from regrow.models.layers import Selection
@@ -187,7 +187,7 @@ class WeightPruner(MethodCallback[Weights]):
                 f"not the {most / total if self.ranking.pattern else schedule.target:.1%} asked for. {advice}."
             )
         if not schedule.count(steps) and (schedule.target is None or self.growth):
-            return f"never acts: its first event is at step {schedule.first:,} of {steps:,}. Lower `every` or `start`."
+            return too_late(schedule.first, steps, "Lower `every` or `start`")
         if self.criterion.switch and reached / total <= self.criterion.switch:
             return f"never switches its criterion, since it ends at {reached / total:.1%} sparsity. Lower `switch`."
         return None

@@ -33,7 +33,7 @@ class Activity(UnitCriterion):
 
     def observe(self, state: State, units: Units) -> None:
         sizes = units.activations().sizes
-        traces.running(state["trace"], sizes, self.decay)
+        traces.follow(state["trace"], sizes, self.decay)
         traces.advance_mass(state["mass"], self.decay, sizes.shape[1])
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:

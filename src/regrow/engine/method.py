@@ -29,7 +29,7 @@ class Method(ABC, Generic[Own]):
     """
 
     version = 1
-    prunes = False
+    prunes = replaces = False
     announces = True
     """Whether it says which layers it works on. One that serves another method does not."""
 

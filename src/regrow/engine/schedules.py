@@ -8,6 +8,11 @@ import numpy.typing as npt
 from regrow.errors import InputError, fraction, whole
 
 
+def too_late(first: int, steps: int, advice: str) -> str | None:
+    """The shortfall of a method whose `first` event lies past the run's `steps`."""
+    return f"never acts: its first event is at step {first:,} of {steps:,}. {advice}." if first > steps else None
+
+
 class Periodic:
     """Events after `start` steps and then every `every` steps. With no `start`, the first is after `every`."""
 

@@ -48,7 +48,7 @@ class TaskRunner(Runner):
         self.set_up(callbacks, trainer, task)
         for callback in callbacks:
             if isinstance(callback, BCAP) and isinstance(task, Classifier):
-                groups_of(task, task.example_batch, callback.merger, callback.layers)
+                groups_of(task, task.example_batch, callback.merger, callback.layers, callback.exclude)
         make_loggers(self.config, run)
         self._device = trainer.strategy.root_device
         return self._device

@@ -99,6 +99,8 @@ def mergeable(
     return groups, coverage
 
 
-def groups_of(model: nn.Module, batch: Any, merger: Merger, layers: Selection = None) -> list[UnitGroup]:
+def groups_of(
+    model: nn.Module, batch: Any, merger: Merger, layers: Selection = None, exclude: Selection = None
+) -> list[UnitGroup]:
     run = runner(model, batch)
-    return mergeable(Trace(model).run(run), run, (layers, None), merger)[0]
+    return mergeable(Trace(model).run(run), run, (layers, exclude), merger)[0]
