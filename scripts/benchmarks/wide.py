@@ -55,7 +55,7 @@ def overheads(bench: Bench) -> Table:
     yield "Command", "Seconds"
     yield "`regrow --help`", f"{bench.command('run', '--help').seconds:.1f}"
     with tempfile.TemporaryDirectory() as scratch:
-        own = Bench(Path(scratch) / "results", None, 1)
+        own = Bench(Path(scratch) / "results", runs=1)
         yield "A tiny job, compiling the kernels", f"{own.regrow('steps=1000', XDG_CACHE_HOME=scratch).seconds:.0f}"
         yield "A tiny job, with the kernels cached", f"{own.regrow('steps=2000', XDG_CACHE_HOME=scratch).seconds:.0f}"
         yield "`regrow`, with the kernels cached", f"{own.regrow('', threads=2, XDG_CACHE_HOME=scratch).seconds:.0f}"
