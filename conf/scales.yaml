@@ -8,7 +8,7 @@ search_signed: {core_minutes: 22, quick: runs=2 steps=5e5 callbacks.pruner.amoun
 search_signed_fast: {core_minutes: 5, quick: runs=2 steps=5000 callbacks.pruner.amount=100}
 search_refit: {core_minutes: 4, quick: runs=2 steps=5e5}
 search_slow_regression: {core_minutes: 5, quick: runs=2 steps=2e5}
-search_permuted_mnist: {core_minutes: 6, quick: runs=1 task.tasks=1}
+search_permuted_mnist: {core_minutes: 45, quick: task.tasks=1}
 fig4_1: {core_minutes: 57, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
 fig4_1_as_written: {core_minutes: 14, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
 fig4_2: {core_minutes: 80, quick: runs=3 steps=2.8e6 schedule.start=8e5 callbacks.pruner.amount=25}
@@ -32,7 +32,7 @@ refit_low: {core_minutes: 8, quick: runs=4 steps=2e6}
 refit_high: {core_minutes: 12, quick: runs=4 steps=2e6}
 refit_other: {core_minutes: 2, quick: runs=4 steps=2e6}
 slow_regression: {core_minutes: 4, quick: runs=4 steps=5e5}
-permuted_mnist: {core_minutes: 70, quick: runs=2 task.tasks=2}
+permuted_mnist: {core_minutes: 240, quick: runs=2 task.tasks=2}
 search_multi_mnist: {core_minutes: 35, quick: steps=4000 task.tasks=2 task.log_every=1000}
 multi_mnist: {core_minutes: 28, quick: runs=2 steps=10_000 task.log_every=100}
 multi_mnist_wiring: {core_minutes: 0, quick: runs=2 steps=10_000 task.log_every=100}
