@@ -90,7 +90,8 @@ class Refit(UnitCriterion):
 
     def renew(self, state: State, units: Units, chosen: Tensor, utility: Tensor) -> None:
         means = (state["mean"] / state["mass"]).nan_to_num_(0)[:, None]
-        before, _ = state.pop("before", means), state.pop("precisions", None)
+        before = state.pop("before", means)
+        state.pop("precisions", None)
         self.forget(state, chosen)
         if self._centred(units):
             state["before"] = torch.where(chosen[..., None], means, before)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from regrow.errors import InputError
 from regrow.ops import kernels, noise
 from regrow.ops.backend import has_kernel
+from regrow.ops.kernels.online import OUTPUTS, RECORD_AT
 from regrow.ops.kernels.padding import padded
 from regrow.ops.kernels.simd import LANES
 from regrow.ops.perceptron import OfLayer, Perceptron, Record
@@ -67,17 +67,14 @@ class Descent:
     def _fields(self, flat: Tensor, x: Tensor) -> Fields:
         """By strides, since this is paid for at every window, however short."""
         (seeds, count, room), steps = flat.shape, x.shape[1]
-        places = [(size, steps * at + layer * LANES) for layer, (size, at) in enumerate(self._record_plan)]
+        plan = self.network.plan[:, (OUTPUTS, RECORD_AT)].tolist()
+        places = [(size, steps * at + layer * LANES) for layer, (size, at) in enumerate(plan)]
         return [
             tuple(
                 flat.as_strided((seeds, steps, size), (count * room, size, 1), field * room + at) for size, at in places
             )
             for field in range(count)
         ]
-
-    @cached_property
-    def _record_plan(self) -> list[tuple[int, int]]:
-        return list(zip(self.network.sizes[1:], accumulate([0, *self.network.sizes[1:]]), strict=False))
 
     def _factored(self, parameters: Tensor, x: Tensor, y: Tensor, steps: Retracer) -> Fields:
         network, flat = self.network, self._room(x, 3)
