@@ -5,7 +5,19 @@ import numpy as np
 from regrow.ops.kernels import tiles
 from regrow.ops.kernels.blocks import SPAN, flip, span_weights
 from regrow.ops.kernels.compiler import Array, helper, inlined, inner, kernel, prange
-from regrow.ops.kernels.layout import LAYER, PLAIN, SIZE, SOURCE, TARGET, UNITS_AT, WEIGHTS_AT, WIDTH, Images, Layout
+from regrow.ops.kernels.layout import (
+    LAYER,
+    PLAIN,
+    SIZE,
+    SOURCE,
+    STRIP,
+    TARGET,
+    UNITS_AT,
+    WEIGHTS_AT,
+    WIDTH,
+    Images,
+    Layout,
+)
 from regrow.ops.kernels.simd import LANES, at_least, fma, load, magnitude, splat, store, total, zeros
 from regrow.ops.kernels.tiles import Network
 
@@ -113,8 +125,9 @@ def _ablation_sum(out: Array, layout: Layout, weights: Array, data: Images, pick
         tiles.forward(net, picks, first)
         steps = min(LANES, len(picks) - first)
         for j in range(0, plan[0, SIZE], LANES):
-            tiles.inputs_as_rows(net, j, PLAIN)
-            flip(net.units, j * LANES, net.scratch, 0, LANES)
+            if j % STRIP == 0:
+                tiles.inputs_as_rows(net, j, PLAIN)
+            flip(net.units, j * LANES, net.scratch, j % STRIP, STRIP)
         weight, retained = load(example_weights, SPAN - steps), decay**steps
         for w in range(len(weights)):
             out[w] *= retained

@@ -7,6 +7,7 @@ from regrow.ops.kernels.compiler import Array, helper, inlined, inner, kernel, p
 
 bits, below, centred = inlined(splitmix.bits), inlined(splitmix.below), inlined(splitmix.centred)
 _ROWS_AT_ONCE = 32  # Rows are drawn side by side, so that short ones fill vectors too.
+_MARKS = 7 * _ROWS_AT_ONCE  # Rows that a byte tells apart.
 
 
 @kernel
@@ -41,24 +42,25 @@ def look_up(out: Array, table: Array, codes: Array, rows: Array, columns: Array)
 
 @helper
 def _floyd(out: Array, key: int, start: int, members: Array) -> None:
-    rows, size = out.shape
-    spare = len(members) - size
-    taken_in = np.full(len(members), -1, np.int32)
+    (rows, size), near = out.shape, members.astype(np.int32)  # It and the marks then fit the first cache.
+    spare, taken_in = len(members) - size, np.zeros(len(members), np.uint8)
     row_keys, ranks = np.empty(_ROWS_AT_ONCE, np.int64), np.empty((size, _ROWS_AT_ONCE), np.uint32)
     for first in range(0, rows, _ROWS_AT_ONCE):
         for row in range(_ROWS_AT_ONCE):
             row_keys[row] = bits(key, start + first + row)
         for j in range(size):
+            bound = (spare + j + 1) & 0x7FFFFFFF  # The compiler then multiplies 32 bits, not 64.
             for row in range(_ROWS_AT_ONCE):
-                ranks[j, row] = below(bits(row_keys[row], j), spare + j + 1)
+                ranks[j, row] = below(bits(row_keys[row], j), bound)
+        if first % _MARKS == 0:
+            taken_in[:] = 0
         for row in range(min(_ROWS_AT_ONCE, rows - first)):
-            own, mark = out[first + row], np.int32(first + row)
+            own, mark = out[first + row], np.uint8(1 + (first + row) % _MARKS)
             for j in range(size):
                 rank = ranks[j, row]
-                if taken_in[rank] == mark:
-                    rank = np.uint32(spare + j)
-                taken_in[rank] = mark
-                own[j] = members[rank]
+                clashes, taken_in[rank], own[j] = taken_in[rank] == mark, mark, near[rank]
+                if clashes:
+                    taken_in[np.uint32(spare + j)], own[j] = mark, near[np.uint32(spare + j)]
 
 
 @kernel

@@ -21,6 +21,9 @@ PLAIN, ABSOLUTE, SQUARED = range(3)
 GROUP = 4
 """An image's entries are padded to a multiple of this, with those of one made-up input."""
 
+STRIP = 7 * LANES
+"""As much of a row of the first layer as stays in registers. The rows are padded to a multiple of it."""
+
 Layout = tuple[Array, Array]
 Images = tuple[Array, Array, Array]
 
@@ -33,9 +36,9 @@ def layout(sizes: tuple[int, ...]) -> Layout:
     padded weights. One more row holds the totals. The wiring has a row for each weight: its layer, the tile
     offsets of the units that it feeds and reads, and its place among the padded weights.
     """
-    widths = [padded(padded(size, ROWS)) for size in sizes]
-    widths[0] = padded(sizes[0] + 1)
-    areas = [padded(rows, ROWS) * width for rows, width in zip([*sizes[1:], 0], widths, strict=True)]
+    widths = [padded(padded(size, 2 * ROWS)) for size in sizes]
+    widths[0] = padded(sizes[0] + 1, STRIP)
+    areas = [padded(rows, 2 * ROWS) * width for rows, width in zip([*sizes[1:], 0], widths, strict=True)]
     areas[0] = widths[0] * widths[1]
     units_at, weights_at = np.cumsum([0, *widths]) * LANES, np.cumsum([0, *areas])
     wiring = []
@@ -60,4 +63,4 @@ def pack(pixels: Array, scale: float, background: float) -> Images:
     numbers = np.broadcast_to(np.arange(filled.shape[1], dtype=np.uint32).clip(max=inputs), filled.shape)
     starts = np.append(0, present.sum(axis=1).cumsum()).astype(np.uint32)
     entries = filled[present].astype(np.uint32) << 16 | numbers[present]
-    return starts, entries, np.array([scale, background], np.float32)
+    return starts, np.pad(entries, (0, LANES)), np.array([scale, background], np.float32)

@@ -96,6 +96,12 @@ def store(builder: Any, data: Any, offset: Any, value: Any) -> None:
     builder.store(value, pointer(builder, data, offset), align=4)
 
 
+@instruction(types.void, _array, _index, _vector)
+def store_first_register(builder: Any, data: Any, offset: Any, value: Any) -> None:
+    first = shuffle(builder, value, value, range(REGISTER))
+    builder.store(first, pointer(builder, data, offset, first.type), align=4)
+
+
 def _prefetch(builder: Any, data: Any, offset: Any) -> None:
     address = pointer(builder, data, offset, ir.IntType(8))
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
@@ -123,10 +129,9 @@ def load_shorts(builder: Any, data: Any, offset: Any) -> Any:
 
 
 @instruction(_vector, _words, _index)
-def splat_high_half(builder: Any, data: Any, offset: Any) -> Any:
-    word = builder.load(builder.gep(data, [offset]))
-    single = builder.insert_element(_INTS(ir.Undefined), word, _INT(0))
-    return builder.sitofp(builder.lshr(shuffle(builder, single, single, [0] * LANES), _INTS([16] * LANES)), _FLOATS)
+def load_high_halves(builder: Any, data: Any, offset: Any) -> Any:
+    words = builder.load(pointer(builder, data, offset, _INTS), align=4)
+    return builder.sitofp(builder.lshr(words, _INTS([16] * LANES)), _FLOATS)
 
 
 @instruction(_index, _words, _index, _index)
@@ -138,6 +143,29 @@ def half(builder: Any, data: Any, offset: Any, which: Any) -> Any:
 @instruction(_vector, _vector, _vector, _vector)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, a, b, c)
+
+
+@instruction(_vector, _vector, _vector)
+def first_registers(builder: Any, a: Any, b: Any) -> Any:
+    """The first register of each. It costs nothing, so two sums of half a Vector can share one."""
+    return shuffle(builder, a, b, [*range(REGISTER), *range(LANES, LANES + REGISTER)])
+
+
+@instruction(_vector, _vector)
+def swap_registers(builder: Any, value: Any) -> Any:
+    return shuffle(builder, value, value, [*range(REGISTER, LANES), *range(REGISTER)])
+
+
+@instruction(_index, _vector)
+def nonzero_lanes(builder: Any, value: Any) -> Any:
+    """A bit for each lane that is not 0."""
+    lanes = builder.bitcast(builder.fcmp_unordered("!=", value, _FLOATS(None)), ir.IntType(LANES))
+    return builder.zext(lanes, ir.IntType(64))
+
+
+@instruction(_index, _index)
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, ir.IntType(1)(1))
 
 
 @instruction(_vector, _vector)
@@ -188,15 +216,27 @@ def _low_bits_as_exponent(builder: Any, value: Any) -> Any:
 @instruction(types.void, _array, _index, _array, _index, _index)
 def transpose(builder: Any, out: Any, out_at: Any, source: Any, source_at: Any, stride: Any) -> None:
     """Moves a square of side REGISTER: `out[out_at + j * LANES + i] = source[source_at + i * stride + j]`."""
-    kind = ir.VectorType(ir.FloatType(), REGISTER)
-    starts = [builder.add(source_at, builder.mul(stride, stride.type(i))) for i in range(REGISTER)]
-    square = [builder.load(pointer(builder, source, at, kind), align=4) for at in starts]
-    half = REGISTER // 2
-    zips = [[at + lane // 2 + lane % 2 * REGISTER for lane in range(REGISTER)] for at in (0, half)]
-    for _ in range(half.bit_length()):
-        square = [shuffle(builder, square[i], square[i + half], lanes) for i in range(half) for lanes in zips]
-    for j, column in enumerate(square):
-        builder.store(column, pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4)
+    quad, kind = ir.VectorType(ir.FloatType(), 4), ir.VectorType(ir.FloatType(), REGISTER)
+
+    def gather(row: int, column: int) -> Any:
+        """Four columns of every fourth row. Loads do the moves between quads, which are slow as shuffles."""
+        starts = [builder.add(source_at, builder.mul(stride, stride.type(i))) for i in range(row, REGISTER, 4)]
+        parts = [
+            builder.load(pointer(builder, source, builder.add(at, at.type(column)), quad), align=4) for at in starts
+        ]
+        while len(parts) > 1:
+            parts = [
+                shuffle(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        return parts[0]
+
+    zips = [[i - i % 4 + at + i % 4 // 2 + i % 2 * REGISTER for i in range(REGISTER)] for at in (0, 2)]
+    for column in range(0, REGISTER, 4):
+        four = [gather(row, column) for row in range(4)]
+        for _ in range(2):
+            four = [shuffle(builder, four[i], four[i + 2], lanes) for i in range(2) for lanes in zips]
+        for j, value in enumerate(four, column):
+            builder.store(value, pointer(builder, out, builder.add(out_at, out_at.type(j * LANES)), kind), align=4)
 
 
 def _binary(python: Any, name: str) -> None:
