@@ -1,5 +1,6 @@
 # @package _global_
-# Dohare et al. 2024, permuted MNIST. The replacing methods share continual backprop's best rate.
+# Dohare et al. 2024, permuted MNIST. The decorrelator shares continual backprop's best rate. Refit, whose events
+# are costly, keeps the default.
 defaults:
   - override /task: permuted_mnist
 
@@ -13,4 +14,4 @@ hydra:
       l2: pruner=none @search_permuted_mnist.l2
       adaptable: pruner=adaptable @search_permuted_mnist.adaptable
       adaptable, decorrelated: pruner=adaptable estimator=ideal @search_permuted_mnist.adaptable
-      refit: pruner=refit @search_permuted_mnist.adaptable
+      refit: pruner=refit
