@@ -1,6 +1,7 @@
 """What `Refit` hands over, where units have different ages and the inputs drift."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 import regrow
 from regrow.callbacks import GenerateAndTest
 from regrow.criteria import Refit
+from regrow.ops import regression
 
 
 def run(network, replacer, batches):
@@ -66,3 +68,26 @@ def test_a_nearly_silent_unit_is_handed_no_huge_weights():
     list(run(network, replacer, torch.randn(5, 16, 4)))
     assert replacer.history.units[0] == (0,)
     assert (network[2].weight - before).abs().max() < 1e-3
+
+
+class FirstUnit(Refit):
+    def utility(self, state, units, eligible, count):
+        return torch.arange(units.count).expand_as(eligible).double()
+
+
+class FirstUnitAfterRanking(FirstUnit):
+    def utility(self, state, units, eligible, count):
+        Refit.utility(self, state, units, eligible, count)
+        return super().utility(state, units, eligible, count)
+
+
+def test_a_hand_over_needs_no_ranking_and_an_event_takes_one_inverse():
+    weights = []
+    for kind in FirstUnit, FirstUnitAfterRanking:
+        torch.manual_seed(0)
+        network = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 2))
+        with mock.patch.object(regression, "inverse", wraps=regression.inverse) as inverse:
+            list(run(network, GenerateAndTest(kind(0.9), every=5, share=0.2), torch.randn(10, 16, 4)))
+        assert inverse.call_count == 2
+        weights.append(network.state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)

@@ -52,8 +52,8 @@ class Refit(UnitCriterion):
             traces.follow(state["mean"], signals.means, self.decay)
 
     def utility(self, state: State, units: Units, eligible: Tensor, count: int) -> Tensor:
-        """The order in which units would go. It leaves inv(G) in the state until `renew`."""
-        precisions = np.stack([regression.inverse(own, self.ridge) for own in self._moments(state, units)])
+        """The order in which units would go. It leaves inv(G) in the state until `renew`, for `hand_over`."""
+        precisions = self._precisions(state, units)
         state["precisions"] = torch.from_numpy(precisions)
         outgoing = torch.cat([consumer.weights.transpose(1, 2).flatten(2) for consumer in units.consumers()], dim=2)
         scaled = (outgoing.cpu().nan_to_num(0, 0, 0) / state["mass"].cpu().double().sqrt()[..., None]).numpy()
@@ -70,9 +70,8 @@ class Refit(UnitCriterion):
     def hand_over(self, state: State, units: Units, chosen: Tensor) -> None:
         means, going = (state["mean"] / state["mass"]).cpu().numpy(), chosen.cpu().numpy()
         constants, factors = np.zeros_like(means), []
-        for precision, removed, mean, constant in zip(
-            state["precisions"].numpy(), going, means, constants, strict=True
-        ):
+        precisions = state["precisions"].numpy() if "precisions" in state else self._precisions(state, units)
+        for precision, removed, mean, constant in zip(precisions, going, means, constants, strict=True):
             factors.append(regression.stand_ins(precision, removed))
             constant[removed] = mean[removed] - factors[-1] @ mean
         for weights, _ in units.consumers():
@@ -99,6 +98,10 @@ class Refit(UnitCriterion):
     @staticmethod
     def _centred(units: Units) -> bool:
         return all(consumer.bias is not None for consumer in units.consumers())
+
+    def _precisions(self, state: State, units: Units) -> regression.Floats:
+        """[S, d, d]: inv(G)."""
+        return np.stack([regression.inverse(own, self.ridge) for own in self._moments(state, units)])
 
     def _moments(self, state: State, units: Units) -> Iterator[regression.Floats]:
         """[d, d] for each seed."""
