@@ -9,7 +9,7 @@ from torch import nn
 
 import regrow
 from regrow import prune_weights
-from regrow.callbacks import WeightPruner
+from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Magnitude, NetWorth
 from regrow.errors import InputError
 from regrow.generators import CorrelationGrowth, RandomGrowth
@@ -120,3 +120,8 @@ def test_a_correlation_over_one_example_is_refused():
 def test_one_shot_has_no_adaptive_scope():
     with pytest.raises(InputError, match="scope must be one of global, layer, row,"):
         prune_weights(mlp(), batches(), Magnitude(), 0.5, scope="adaptive")
+
+
+def test_net_worth_is_refused_for_units():
+    with pytest.raises(InputError, match="NetWorth scores single weights"):
+        GenerateAndTest(NetWorth())

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from regrow.criteria.base import Criterion, Observer
-from regrow.errors import fraction
+from regrow.criteria.net_worth import NetWorth
+from regrow.errors import InputError, fraction
 from regrow.views import Needs, Units, View
 from regrow.views.state import Fields, State, States
 
@@ -85,6 +86,8 @@ class OutgoingSum(UnitCriterion):
     """
 
     def __init__(self, criterion: Criterion, median: bool) -> None:
+        if isinstance(criterion, NetWorth):  # Its utility moves only in `at_event`, so here it would stay 0.
+            raise InputError("NetWorth scores single weights, and no units. Use gradient or activation instead.")
         self.criterion, self.median = criterion, median
 
     @property
