@@ -191,6 +191,11 @@ def test_deep_r_replaces_exactly_the_weights_that_have_crossed_zero(path, data_d
         assert (len(new.unique()), (new >= 9408).sum()) == (900, (old >= 9408).sum())
 
 
+def test_log_every_may_be_a_whole_float(data_dir):
+    fit(task := MultiMnist([0], 20, 2, connections=900, hidden=6, data_dir=data_dir, log_every=1e1))
+    assert list(task.history.steps) == [10, 20]
+
+
 def test_the_wirings_have_the_published_counts(data_dir):
     tasks = {wiring: MultiMnist([0], wiring=wiring, data_dir=data_dir) for wiring in ("ideal", "dense", "random")}
     rows = {wiring: task.measure({"wrong": 0}) for wiring, task in tasks.items()}

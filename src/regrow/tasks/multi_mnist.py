@@ -74,7 +74,8 @@ class MultiMnist(StreamTask):
         window: int = 500,
         output_connections: int | None = None,
     ) -> None:
-        super().__init__(seeds, steps, window, whole("log_every", log_every))
+        log_every = whole("log_every", log_every)
+        super().__init__(seeds, steps, window, log_every)
         self.tail, self.tasks = log_every, whole("tasks", tasks)
         wiring = one_of("wiring", wiring, ("random", "ideal", "dense"))
         connections, hidden = _size(self.tasks, wiring, connections, hidden)
