@@ -1,17 +1,21 @@
 import json
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from hydra import compose, initialize_config_module
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from made_up import Job
 from omegaconf import OmegaConf
 
 from regrow.cli import figures
 from regrow.figures import claims
 from regrow.figures.report import FIGURES
-from regrow.jobs.experiments import expand, on_edges
+from regrow.figures.summary import summarise
+from regrow.jobs.experiments import decisive, expand, on_edges
+from regrow.results import Sweep
 
 CONF = files("regrow.conf")
 SCALES = OmegaConf.load(CONF / "scales.yaml")
@@ -87,3 +91,32 @@ def test_the_report_gathers_figures_and_reruns_nothing(regrow):
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;" in page
     assert page.count("<img") == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "first", "second"),
+    [
+        ("fig6_2.task.lr=1 task.lr=2", "task.lr=1", "task.lr=2"),
+        ("+fig6_2.task.a=1 ++fig6_3.task.b=2", "+task.a=1", "++task.b=2"),
+        ("~fig6_2.task.a ~fig6_3.task.b=2", "~task.a", "~task.b=2"),
+        ("+task.a=1 ~task.b task.c=", "+task.a=1 ~task.b task.c=", "+task.a=1 ~task.b task.c="),
+    ],
+)
+def test_an_override_reaches_its_experiments_with_its_prefix(regrow, monkeypatch, given, first, second):
+    launched = []
+
+    def launch(arguments):
+        launched.append(" ".join(decisive(arguments[2:-1])))
+        raise SystemExit("No job is run.")
+
+    monkeypatch.setattr(figures, "launch", launch)
+    with pytest.raises(SystemExit, match="Not made"):
+        regrow.call(figures.main, regrow.arguments(f"scale=full figures=[fig6_2,fig6_3] {given}"))
+    assert launched == [first, second]
+
+
+@pytest.mark.parametrize("formats", [("pdf",), ()])
+def test_a_summary_names_only_the_plots_that_it_wrote(tmp_path, capsys, formats):
+    summarise(Sweep.of([Job()]), tmp_path, formats)
+    named = [Path(text.strip()) for text in capsys.readouterr().out.split("Plot: ")[1:]]
+    assert named == list(tmp_path.glob("*.p*")) == [tmp_path / f"toy.{suffix}" for suffix in formats]

@@ -22,7 +22,7 @@ _KEYS = """keys:
   search        true runs the searches first, and uses their choices in place of those that ship
   results_dir   where the jobs go (default: results)
   output_dir    where the figures go (default: RESULTS_DIR/figures/SCALE)
-  NAME.KEY      an override for one experiment, as in fig4_2.runs=10
+  NAME.KEY      an override for one experiment, as in fig4_2.runs=10; a +, ++ or ~ goes before NAME
   any other     an override for all of them, as in data_dir=... or hydra/launcher=joblib"""
 _OWN_KEYS = ("scale", "figures", "search", "results_dir", "output_dir")
 
@@ -79,14 +79,20 @@ class _Figures:
         print(f"{len(left)} of {len(names)} experiments to run" + f": {estimate}" * bool(left), flush=True)
 
     def _arguments(self, name: str) -> list[str]:
-        chosen = {key: value for key, value in self.overrides.items() if key.split(".")[0] not in self.scales}
-        chosen |= {
-            key.removeprefix(f"{name}."): value for key, value in self.overrides.items() if key.startswith(f"{name}.")
-        }
+        shared, own = {}, {}
+        for key, value in self.overrides.items():
+            experiment = key.lstrip("+~").partition(".")[0]
+            if experiment == name:
+                own[key.replace(f"{name}.", "", 1)] = value
+            elif experiment not in self.scales:
+                shared[key] = value
+        chosen = shared | own
         reductions = self.scales[name]["quick"].split() if self.scale == "quick" else []
         own_searches = ["hydra.sweeper.use_own_searches=true"] * self.search
         kept = [text for text in reductions if text.partition("=")[0] not in chosen]
-        return [f"experiment={name}", *kept, *own_searches, *(f"{key}={value}" for key, value in chosen.items())]
+        # To Hydra, `~KEY=` deletes the key only if its value is the empty string.
+        given = [key if key.startswith("~") and not value else f"{key}={value}" for key, value in chosen.items()]
+        return [f"experiment={name}", *kept, *own_searches, *given]
 
     def _manifest(self, name: str) -> Path:
         return writable(self.results / "sweeps") / f"{name}-{digest(decisive(self._arguments(name)))}.json"

@@ -115,9 +115,10 @@ def legend(figure: Figure) -> None:
             text.set_parse_math(False)
 
 
-def save(figure: Figure, stem: Path, formats: Iterable[str] = ("png", "pdf")) -> Path:
+def save(figure: Figure, stem: Path, formats: Sequence[str] = ("png", "pdf")) -> Path:
+    """Writes a file in each format, and returns the first."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     for suffix in formats:
         with replacing(Path(f"{stem}.{suffix}")) as path:
             figure.savefig(path, format=suffix, dpi=100)
-    return Path(f"{stem}.png")
+    return Path(f"{stem}.{formats[0]}")

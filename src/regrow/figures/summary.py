@@ -26,8 +26,10 @@ def summarise(
         stem = writable(Path(folder)) / slug(task)
         for suffix, text in ("csv", comparison.csv()), ("tex", comparison.latex()):
             files.write(Path(f"{stem}.{suffix}"), text)
-        print(f"Table: {stem}.csv and .tex\nPlot: {style.save(_against_steps(comparison), stem, formats)}")
-        if comparison.x:
+        print(f"Table: {stem}.csv and .tex")
+        if formats:
+            print(f"Plot: {style.save(_against_steps(comparison), stem, formats)}")
+        if formats and comparison.x:
             figure = (trade_off if comparison.x_is_metric else sensitivity)(comparison)
             print(f"Plot: {style.save(figure, Path(f'{stem}-{slug(comparison.x)}'), formats)}")
     return comparisons
