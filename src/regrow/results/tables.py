@@ -69,7 +69,8 @@ def as_latex(comparison: "Comparison") -> str:
 
 def runs_of(seeds: Sequence[int]) -> str:
     """Sorted seeds as, for example, "0-3, 7"."""
-    starts, ends = ([seed for seed in seeds if seed + step not in seeds] for step in (-1, 1))
+    present = set(seeds)
+    starts, ends = ([seed for seed in seeds if seed + step not in present] for step in (-1, 1))
     return ", ".join(str(start) if start == end else f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
 
 
