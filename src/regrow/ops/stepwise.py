@@ -71,8 +71,9 @@ class Stepwise:
         clock: Tensor | list[range],
         rule: Rule,
         measured: bool,
-        *_: object,
+        _settings: tuple[float, ...] = (),
     ) -> list[Tensor]:
+        """A graph has the rule's settings built in. As an argument they are part of the key under which it is kept."""
         memories = self.network.blocks(state[1])
 
         def update(blocks: list[Tensor], inputs: list[Tensor], slopes: list[Tensor], t: int) -> None:
