@@ -26,6 +26,7 @@ def test_bits_are_splitmix64():
             lambda size=size: random.subsets(KEYS, 7, 300, size, torch.arange(60).view(3, 20))
             for size in (1, 3, 11, 19, 20)
         ),
+        lambda: random.subsets(KEYS, 0, 3000, 5, torch.arange(6000).view(3, 2000)),
     ],
 )
 def test_both_paths_draw_the_same(draw):

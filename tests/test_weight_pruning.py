@@ -61,15 +61,30 @@ def test_a_run_equals_the_per_step_version(path, name, inputs, hidden, window):
 
 
 @pytest.mark.parametrize("name", [name for name in CRITERIA if name != "magnitude"])
-def test_traces_of_wide_layers_over_long_windows(path, name):
-    """Past one vector of units and one span of steps."""
+@pytest.mark.parametrize(("inputs", "hidden"), [(40, [35, 33]), (230, [20, 24, 9]), (9, [48, 17]), (224, [25, 41])])
+def test_traces_of_wide_layers_over_long_windows(path, name, inputs, hidden):
+    """Past one vector of units, by more and less than half of one; past one strip of inputs and one span of steps."""
     kind, settings = CRITERIA[name]
-    task = small_prune_task(
-        [3], *((33, [2, 34]) if name == "ideal" else (40, [35, 33])), steps=20 if name == "ideal" else 600
-    )
+    hidden, steps = ([2, hidden[1]], 20) if name == "ideal" else (hidden, 600)
+    task = small_prune_task([3], inputs, hidden, steps=steps)
     fit(task, pruner := WeightPruner(kind(**settings), every=10_000))
     trace = per_step(name, task, 0, 10_000, 10_000)[1]
     np.testing.assert_allclose(pruner.state["criterion"]["trace"][0], trace, 1e-3, 1e-5 * abs(trace).max())
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_an_anchored_signed_keeps_the_two_terms_of_the_per_step_version(path, labels):
+    task = small_prune_task([3], 6, [5, 4], steps=100)
+    fit(task, pruner := WeightPruner(Signed(0.99, labels=labels), every=10_000, anchor=True))
+    network = pruning.Network(task.weights[0].numpy(), task.sizes)
+    traces = np.zeros((2, len(network.flat)))
+    for pick in random.integers(random.keys([3], "stream"), 0, 100, len(task.data.train))[0]:
+        x = task.data.train[pick].double().numpy()
+        y = task.data.train.labels[pick].item() if labels else network.output(x)
+        for own, curvature in zip(traces, (0, 3), strict=True):
+            own[:] = pruning.observe("signed", {"decay": 0.99, "curvature": curvature}, network, own, x, y, None)
+    expected = [traces[0], traces[1] - traces[0]]
+    np.testing.assert_allclose(pruner.state["criterion"]["trace"][:, 0], expected, 1e-3, 1e-5 * abs(traces).max())
 
 
 @pytest.mark.parametrize("rare_unit", [False, True])

@@ -34,9 +34,10 @@ class Tiled:
         """|w * dL/dw|, against the data's labels."""
         return self._sum(kernels.frozen.gradient_sum, picks, self.data.labels, decay)
 
-    def quadratic(self, picks: Tensor, decay: float, targets: Tensor, coefficient: float) -> Tensor:
-        """-w * dL/dw + coefficient * (w * df/dw)^2, against `targets` [S or 1, examples]."""
-        return self._sum(kernels.frozen.quadratic_sum, picks, targets, decay, coefficient)
+    def slopes(self, picks: Tensor, decay: float, targets: Tensor) -> Tensor:
+        """[S, 2, W]: dL/dw against `targets` [S or 1, examples], and (df/dw)^2."""
+        out = self.weights.new_empty((len(self.weights), 2, self.weights.shape[1]), dtype=torch.float64)
+        return self._fill(out, kernels.frozen.slope_sums, picks, targets, decay)
 
     def ablations(self, picks: Tensor, decay: float) -> Tensor:
         """|f - f without w|."""

@@ -42,6 +42,7 @@ class FrozenView(View):
         self.networks, self.start, self.stop, self._labels = networks, start, stop, labels
         self._tiled = Tiled.if_available(networks.weights, networks.sizes, networks.data)
         self.seeds, self.shapes = networks.seeds, mlp.shapes(networks.sizes)
+        self._slope_sums: dict[float, Tensor] = {}
 
     @property
     def weights(self) -> Tensor:
@@ -70,7 +71,11 @@ class FrozenView(View):
             case [Term("loss_change", "abs", 1)] if self._tiled and self._labels:
                 return self._tiled.loss_change_sizes(self._picks, decay)
             case [Term("loss_change", "plain", 1), Term("output_change", "square", coefficient)] if self._tiled:
-                return self._tiled.quadratic(self._picks, decay, self._targets, coefficient)
+                return self._quadratic(self._tiled, decay, 1, coefficient)
+            case [Term("loss_change", "plain", 1)] if self._tiled:
+                return self._quadratic(self._tiled, decay, 1, 0)
+            case [Term("output_change", "square", coefficient)] if self._tiled:
+                return self._quadratic(self._tiled, decay, 0, coefficient)
         return super().trace_sum(decay, *terms)
 
     def ablation_sum(self, decay: float) -> Tensor:
@@ -84,6 +89,13 @@ class FrozenView(View):
 
     def _output_slopes(self, layer: int) -> Tensor:
         return self._unit_slopes[layer]
+
+    def _quadratic(self, tiled: Tiled, decay: float, first: float, second: float) -> Tensor:
+        """The sum of -first * w * dL/dw + second * (w * df/dw)^2. Terms that are asked for apart share one pass."""
+        if decay not in self._slope_sums:
+            self._slope_sums[decay] = tiled.slopes(self._picks, decay, self._targets)
+        (slopes, squares), weights = self._slope_sums[decay].unbind(1), self.weights.double()
+        return (second * weights).mul_(squares).sub_(slopes, alpha=first).mul_(weights)
 
     @property
     def _targets(self) -> Tensor:

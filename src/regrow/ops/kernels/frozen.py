@@ -135,8 +135,8 @@ def gradient_sum(
 
 
 @helper
-def _quadratic_sum(
-    out: Array, layout: Layout, weights: Array, data: Images, picks: Array, targets: Array, decay: float, c: float
+def _slope_sums(
+    out: Array, layout: Layout, weights: Array, data: Images, picks: Array, targets: Array, decay: float
 ) -> None:
     (plan, wiring), net, example_weights = layout, tiles.network(layout, weights, data), span_weights(decay)
     area, squares = plan[-1, WEIGHTS_AT], zeros(len(net.slopes))
@@ -157,15 +157,15 @@ def _quadratic_sum(
             tiles.add_outer_products(second_span, net, squares, len(tile), SQUARED)
         fold(first_trace, first_span, decay**steps)
         fold(second_trace, second_span, decay**steps)
-    for w in range(len(out)):
-        out[w] = weights[w] * (c * weights[w] * second_trace[wiring[w, SLOT]] - first_trace[wiring[w, SLOT]])
+    for w in range(len(weights)):
+        out[0, w], out[1, w] = first_trace[wiring[w, SLOT]], second_trace[wiring[w, SLOT]]
 
 
 @kernel
-def quadratic_sum(
-    out: Array, layout: Layout, weights: Array, data: Images, picks: Array, targets: Array, decay: float, c: float
+def slope_sums(
+    out: Array, layout: Layout, weights: Array, data: Images, picks: Array, targets: Array, decay: float
 ) -> None:
     """`targets` has a row for each seed, or one for all."""
     for seed in prange(len(weights)):
         own = targets[np.int64(seed) % len(targets)]
-        _quadratic_sum(out[seed], layout, weights[seed], data, picks[seed], own, decay, c)
+        _slope_sums(out[seed], layout, weights[seed], data, picks[seed], own, decay)

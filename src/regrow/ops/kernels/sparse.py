@@ -18,6 +18,7 @@ LEAKY_RELU, LEAK = 3, 0.01
 PLAIN, ABS, SQUARE = range(3)
 SLOTS_AT, UNITS_AT = range(2)
 """The rows of a plan. Each has an entry for every layer, and one for the end."""
+_STEP_BITS = STEPS.bit_length() - 1
 
 
 @inlined
@@ -236,7 +237,7 @@ def _output_changes(
                 changes[unit] = _activate(sums[unit] + shifts[unit], activation) - values[unit] if hidden else 0
             out[t - first, attempt] = np.abs(shifts[plan[UNITS_AT, -2] :]).sum()
         for unit in range(units):
-            source, spacing = (inputs, np.uint32(3)) if unit < first_units else (values, np.uint32(0))
+            source, spacing = (inputs, np.uint32(_STEP_BITS)) if unit < first_units else (values, np.uint32(0))
             step, decay = rates[0] * slopes[unit], rates[1]
             for k in range(np.uint64(starts[unit]), np.uint64(starts[unit + 1])):
                 w[k] = decay * w[k] - step * source[at[k] >> spacing]

@@ -102,7 +102,7 @@ def arrange_first_layer(net: Network) -> None:
 
 @inlined
 def _term(net: Network, at: tuple[int, int], row: int, entry: int, k: int) -> tuple[Vector, Vector, Vector]:
-    """An image's k-th pixel, and its weights into two blocks of units. Notes the pixel in `pixels`."""
+    """An image's k-th pixel, which it notes in `pixels`, and its weights into the two blocks of units `at`."""
     j = half(net.entries, entry + k, 0)
     net.pixels[np.uint64(row + j)] = half(net.entries, entry + k, 1)
     return splat(element(net.brightness, k)), load(net.columns, at[0] + j * LANES), load(net.columns, at[1] + j * LANES)
