@@ -10,7 +10,7 @@ from torch import nn
 import regrow
 from regrow import prune_weights
 from regrow.callbacks import GenerateAndTest, WeightPruner
-from regrow.criteria import Magnitude, NetWorth
+from regrow.criteria import Magnitude, NetWorth, Saliency
 from regrow.errors import InputError
 from regrow.generators import CorrelationGrowth, RandomGrowth
 
@@ -122,6 +122,7 @@ def test_one_shot_has_no_adaptive_scope():
         prune_weights(mlp(), batches(), Magnitude(), 0.5, scope="adaptive")
 
 
-def test_net_worth_is_refused_for_units():
-    with pytest.raises(InputError, match="NetWorth scores single weights"):
-        GenerateAndTest(NetWorth())
+@pytest.mark.parametrize("kind", [NetWorth, Saliency])
+def test_a_criterion_that_moves_at_events_is_refused_for_units(kind):
+    with pytest.raises(InputError, match=f"{kind.__name__} scores single weights"):
+        GenerateAndTest(kind())
