@@ -5,9 +5,9 @@ import re
 project = "regrow"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme, html_title, html_show_copyright = "furo", "regrow", False
+html_static_path, html_css_files = ["_static"], ["manual.css"]
 myst_heading_anchors = 3
 default_role, highlight_language = "code", "none"
-autodoc_default_options = {"members": True}
 autodoc_inherit_docstrings, autodoc_typehints = False, "description"
 
 
