@@ -174,7 +174,7 @@ def test_the_start_says_what_is_covered_and_what_is_not(caplog, monkeypatch):
     net = nn.ModuleDict({"lm": tied(), "body": nn.Linear(4, 6), "head": nn.Linear(6, 2), "odd": nn.Bilinear(2, 2, 2)})
     with pytest.warns(SettingWarning, match=r"cannot work on odd\.weight .*Bilinear"):
         pruner = pruned(net, exclude="head")
-    assert "24 weights in 1 layers, 37% of the model's" in caplog.text
+    assert "24 weights in 1 layer, 37% of the model's" in caplog.text
     assert list(pruner.coverage.items())[:3] == [
         ("body.weight", "covered"),
         ("lm.table.weight", "an embedding, taken only if named"),

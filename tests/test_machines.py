@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -153,3 +154,14 @@ def test_an_exhausted_device_is_named(regrow, monkeypatch, error):
 
     monkeypatch.setattr(Synthetic, "advance", advance)
     assert "The device's memory is too small" in regrow.refusal(f"{SYNTHETIC} runs=1")
+
+
+def test_no_object_stays_frozen_at_exit():
+    """Libraries with C++ bindings would report such objects as leaks."""
+    script = (
+        "import atexit, gc; atexit.register(lambda: print(gc.get_freeze_count()))\n"
+        "from regrow.jobs.building import importing\n"
+        "with importing(): pass\n"
+        "print(gc.get_freeze_count() > 0)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "0"]

@@ -1,5 +1,6 @@
 """Builds what a config names. A wrong setting is an InputError, and an error in the user's code stays as it is."""
 
+import atexit
 import gc
 import inspect
 import re
@@ -58,6 +59,7 @@ def importing() -> Iterator[None]:
     finally:
         if first:
             gc.freeze()
+            atexit.register(gc.unfreeze)  # Or Triton's bindings report their objects as leaks.
         gc.enable()
 
 

@@ -69,7 +69,8 @@ def weight_coverage(
     count = sum(weight.parameter.numel() for weight in chosen)
     share = count / (count + sum(parameter.numel() for parameter in others))
     coverage = Coverage(
-        [w.name for w in chosen], f"{count:,} weights in {len(chosen)} layers, {share:.0%} of the model's"
+        [w.name for w in chosen],
+        f"{count:,} weights in {len(chosen)} layer{'s' * (len(chosen) != 1)}, {share:.0%} of the model's",
     )
     for parameter, name in reversed(others.items()):
         owners = [owner for owner, _ in holders[id(parameter)]]

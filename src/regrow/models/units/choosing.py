@@ -83,7 +83,9 @@ def chosen_groups(
     producers = {part.module for group in chosen for part in group.producers}
     coverage.covered = [name for name, module in layers.named_modules(model).items() if module in producers]
     coverage.left = {name: coverage.left[name] for name in order if name in coverage.left.keys() - coverage.covered}
-    coverage.summary = f"{sum(group.count for group in chosen):,} units in {len(chosen)} groups"
+    coverage.summary = (
+        f"{sum(group.count for group in chosen):,} units in {len(chosen)} group{'s' * (len(chosen) != 1)}"
+    )
     return chosen, coverage
 
 
