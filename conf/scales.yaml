@@ -32,7 +32,7 @@ refit_low: {core_minutes: 8, quick: runs=4 steps=2e6}
 refit_high: {core_minutes: 12, quick: runs=4 steps=2e6}
 refit_other: {core_minutes: 2, quick: runs=4 steps=2e6}
 slow_regression: {core_minutes: 4, quick: runs=4 steps=5e5}
-permuted_mnist: {core_minutes: 240, quick: runs=2 task.tasks=2}
+permuted_mnist: {core_minutes: 170, quick: runs=2 task.tasks=2}
 search_multi_mnist: {core_minutes: 35, quick: steps=4000 task.tasks=2 task.log_every=1000}
 multi_mnist: {core_minutes: 28, quick: runs=2 steps=10_000 task.log_every=100}
 multi_mnist_wiring: {core_minutes: 0, quick: runs=2 steps=10_000 task.log_every=100}
