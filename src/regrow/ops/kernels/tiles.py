@@ -112,7 +112,7 @@ def _term(net: Network, at: tuple[int, int], row: int, entry: int, k: int) -> tu
 def _sum_pixels(net: Network, unit: int, lane: int, entry: int, count: int, longer: bool) -> None:
     """One example's sums for LANES units, and if `longer`, for half as many again."""
     width = net.plan[0, WIDTH]
-    at, row, out = (unit * width, (unit + LANES) * width), lane * width, lane * net.plan[1, WIDTH] + unit
+    at, row, out = (unit * width, (unit + LANES * longer) * width), lane * width, lane * net.plan[1, WIDTH] + unit
     a = b = c = d = ab = cd = splat(0.0)
     k = 0
     while k < count:
