@@ -11,6 +11,7 @@ import regrow
 from regrow import prune_weights
 from regrow.callbacks import GenerateAndTest, WeightPruner
 from regrow.criteria import Magnitude, NetWorth, Saliency
+from regrow.criteria.anchored import Anchored
 from regrow.errors import InputError
 from regrow.generators import CorrelationGrowth, RandomGrowth
 
@@ -122,7 +123,13 @@ def test_one_shot_has_no_adaptive_scope():
         prune_weights(mlp(), batches(), Magnitude(), 0.5, scope="adaptive")
 
 
-@pytest.mark.parametrize("kind", [NetWorth, Saliency])
-def test_a_criterion_that_moves_at_events_is_refused_for_units(kind):
-    with pytest.raises(InputError, match=f"{kind.__name__} scores single weights"):
-        GenerateAndTest(kind())
+class Counting(Magnitude):
+    def at_event(self, trace, view, count):
+        return self.utility(trace, view) ** (1 / (1 + count))
+
+
+@pytest.mark.parametrize("user", [GenerateAndTest, Anchored])
+@pytest.mark.parametrize("kind", [NetWorth, Saliency, Counting])
+def test_a_criterion_that_scores_at_events_is_refused_where_only_its_utility_is_read(kind, user):
+    with pytest.raises(InputError, match=f"{kind.__name__} scores single weights .* which {user.__name__} never"):
+        user(kind())

@@ -24,6 +24,7 @@ class Anchored(Criterion):
     """
 
     def __init__(self, criterion: Criterion, spares_outliers: bool = False) -> None:
+        criterion.require_plain_utility("Anchored", "Leave it unanchored, or give its scores in `utility`.")
         self.criterion, self.needs, self.spares_outliers = criterion, criterion.needs, spares_outliers
 
     def initial(self, view: View) -> Tensor | Field | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from regrow.errors import fraction
+from regrow.errors import InputError, fraction
 from regrow.ops import traces
 from regrow.views import Field, Needs, Term, View
 
@@ -67,6 +67,12 @@ class Criterion(Observer, ABC):
     def at_event(self, trace: Tensor, view: View, count: int) -> Tensor:
         """The scores by which about `count` weights are about to go. A `WeightPruner` calls it once at each event."""
         return self.utility(trace, view)
+
+    def require_plain_utility(self, user: str, advice: str) -> None:
+        """Refuses a `user` that reads only `utility`, if the scores need `at_event`."""
+        if type(self).at_event is not Criterion.at_event:
+            name = type(self).__name__
+            raise InputError(f"{name} scores single weights in `at_event`, which {user} never calls. {advice}")
 
     def upkeep(self, trace: Tensor, view: View) -> Tensor | None:
         """[S, W]: what it costs to keep each weight, in the units of `utility`. An adaptive scope subtracts it."""

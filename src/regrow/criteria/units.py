@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from regrow.criteria.base import Criterion, Observer
-from regrow.criteria.net_worth import NetWorth
-from regrow.criteria.saliency import Saliency
-from regrow.errors import InputError, fraction
+from regrow.errors import fraction
 from regrow.views import Needs, Units, View
 from regrow.views.state import Fields, State, States
 
@@ -87,9 +85,7 @@ class OutgoingSum(UnitCriterion):
     """
 
     def __init__(self, criterion: Criterion, median: bool) -> None:
-        if isinstance(criterion, NetWorth | Saliency):  # They need `at_event`, which only a pruner of weights calls.
-            name = type(criterion).__name__
-            raise InputError(f"{name} scores single weights, and no units. Use gradient or activation instead.")
+        criterion.require_plain_utility("GenerateAndTest", "Use gradient, activation or a UnitCriterion instead.")
         self.criterion, self.median = criterion, median
 
     @property
