@@ -9,30 +9,32 @@ search_signed_fast: {core_minutes: 5, quick: runs=2 steps=5000 callbacks.pruner.
 search_refit: {core_minutes: 4, quick: runs=2 steps=5e5}
 search_slow_regression: {core_minutes: 5, quick: runs=2 steps=2e5}
 search_permuted_mnist: {core_minutes: 45, quick: task.tasks=1}
-fig4_1: {core_minutes: 57, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
-fig4_1_as_written: {core_minutes: 14, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
-fig4_2: {core_minutes: 80, quick: runs=3 steps=2.8e6 schedule.start=8e5 callbacks.pruner.amount=25}
-fig4_3: {core_minutes: 20, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
-fig4_4: {core_minutes: 215, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
+fig4_1: {core_minutes: 57, quick: runs=3 steps=1e6 callbacks.pruner.amount=50}
+fig4_1_as_written: {core_minutes: 14, quick: runs=3 steps=1e6 callbacks.pruner.amount=50}
+fig4_2: {core_minutes: 80, quick: runs=3 steps=1.4e6 schedule.start=4e5 callbacks.pruner.amount=50}
+fig4_3: {core_minutes: 20, quick: runs=3 steps=1e6 callbacks.pruner.amount=50}
+fig4_4: {core_minutes: 215, quick: runs=3 steps=1e6 callbacks.pruner.amount=50}
 fig4_5: {core_minutes: 5, quick: runs=3 steps=20_000 callbacks.pruner.amount=25}
-fig6_2: {core_minutes: 6, quick: runs=4 steps=2e6}
-fig6_2_tuned: {core_minutes: 7, quick: runs=4 steps=2e6}
-fig6_2_as_written: {core_minutes: 7, quick: runs=4 steps=2e6}
-fig6_3: {core_minutes: 4, quick: runs=4 steps=2e6}
-fig6_4: {core_minutes: 15, quick: runs=4 steps=2e6}
-fig6_5: {core_minutes: 8, quick: runs=4 steps=3e6}
-bcap_table: {core_minutes: 90, quick: runs=2 task.epochs=1 schedule.start=1}
+fig6_2: {core_minutes: 6, quick: runs=4 steps=1e6}
+fig6_2_tuned: {core_minutes: 7, quick: runs=4 steps=1e6}
+fig6_2_as_written: {core_minutes: 7, quick: runs=4 steps=1e6}
+fig6_3: {core_minutes: 4, quick: runs=4 steps=1e6}
+fig6_4: {core_minutes: 15, quick: runs=4 steps=1e6}
+fig6_5: {core_minutes: 8, quick: runs=4 steps=2e6}
+bcap_table:
+  core_minutes: 90
+  quick: runs=2 task.epochs=1 schedule.start=1 task.hidden=[200,200] "hydra.sweeper.arms.bcap='pruner=bcap pruner.widths=[199,127]'"
 bcap_threshold: {core_minutes: 1, quick: runs=3}
-bcap_size: {core_minutes: 15, quick: runs=2 task.epochs=1 schedule.start=1}
+bcap_size: {core_minutes: 15, quick: "runs=2 task.epochs=1 schedule.start=1 task.hidden=[200,200]"}
 bcap_epoch: {core_minutes: 16, quick: runs=2 task.epochs=200 task.log_every=10 schedule.start=1}
-signed: {core_minutes: 90, quick: runs=3 steps=2e6 callbacks.pruner.amount=25}
+signed: {core_minutes: 90, quick: runs=3 steps=1e6 callbacks.pruner.amount=50}
 signed_fast: {core_minutes: 3, quick: runs=3 steps=20_000 callbacks.pruner.amount=25}
-signed_fashion: {core_minutes: 35, quick: runs=3 steps=2e6 callbacks.pruner.amount=25, optional: true}
-refit_low: {core_minutes: 8, quick: runs=4 steps=2e6}
-refit_high: {core_minutes: 12, quick: runs=4 steps=2e6}
-refit_other: {core_minutes: 2, quick: runs=4 steps=2e6}
+signed_fashion: {core_minutes: 35, quick: runs=3 steps=1e6 callbacks.pruner.amount=50, optional: true}
+refit_low: {core_minutes: 8, quick: runs=4 steps=1e6}
+refit_high: {core_minutes: 12, quick: runs=4 steps=1e6}
+refit_other: {core_minutes: 2, quick: runs=4 steps=1e6}
 slow_regression: {core_minutes: 4, quick: runs=4 steps=5e5}
-permuted_mnist: {core_minutes: 170, quick: runs=2 task.tasks=2}
+permuted_mnist: {core_minutes: 170, quick: runs=2 task.tasks=2 ++task.task_length=16_000}
 search_multi_mnist: {core_minutes: 35, quick: steps=4000 task.tasks=2 task.log_every=1000}
 multi_mnist: {core_minutes: 28, quick: runs=2 steps=10_000 task.log_every=100}
 multi_mnist_wiring: {core_minutes: 0, quick: runs=2 steps=10_000 task.log_every=100}

@@ -25,4 +25,4 @@ RUN python3 -m venv /opt/regrow \
 ENV PATH=/opt/regrow/bin:$PATH HOME=/out USER=regrow
 USER regrow
 WORKDIR /out
-CMD ["regrow-figures", "scale=quick"]
+CMD ["regrow-figures", "scale=quick", "hydra/launcher=joblib"]

@@ -1,4 +1,5 @@
 import json
+import shlex
 from importlib.resources import files
 from pathlib import Path
 
@@ -41,6 +42,15 @@ def test_every_experiment_has_a_scale_a_figure_and_its_selections():
     for name in names:
         arms = OmegaConf.load(CONF / "experiment" / f"{name}.yaml").hydra.sweeper.arms
         assert {job.arm for job in expand(arms, [], None, OverridesParser.create())} == set(arms)
+
+
+@pytest.mark.parametrize("name", SCALES)
+def test_a_reduced_experiment_composes(name):
+    arguments = [f"experiment={name}", *shlex.split(SCALES[name].quick)]
+    with initialize_config_module("regrow.conf", version_base="1.3"):
+        arms = compose("config", arguments, return_hydra_config=True).hydra.sweeper.arms
+        last = expand(arms, arguments, None, OverridesParser.create())[-1]
+        assert compose("config", list(last.overrides)).runs <= 4
 
 
 def test_each_remedy_for_lost_plasticity_has_its_choice_inside_its_grid():

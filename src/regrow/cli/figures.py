@@ -87,7 +87,7 @@ class _Figures:
             elif experiment not in self.scales:
                 shared[key] = value
         chosen = shared | own
-        reductions = self.scales[name]["quick"].split() if self.scale == "quick" else []
+        reductions = shlex.split(self.scales[name]["quick"]) if self.scale == "quick" else []
         own_searches = ["hydra.sweeper.use_own_searches=true"] * self.search
         kept = [text for text in reductions if text.partition("=")[0] not in chosen]
         # To Hydra, `~KEY=` deletes the key only if its value is the empty string.

@@ -109,7 +109,7 @@ def _best_at_size(arms: Arms) -> Finding:
 
 FIGURES = {
     "bcap_table": Specification(
-        "BCAP: MNIST, from 800-800 hidden units",
+        "BCAP: test errors on MNIST, with the final widths",
         _table,
         [
             _reaches("BCAP reaches 1.17% test error at 795-509", "1.17", "bcap", 1.17),
