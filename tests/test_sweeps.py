@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from regrow.cli import run, summary
+from regrow.errors import SettingWarning
 from regrow.jobs.experiments import expand, on_edges
+from regrow.jobs.launching import _Reporting
 from regrow.results import Sweep
 
 SMALL = "steps=4e4 runs=3"
@@ -78,3 +81,10 @@ def test_launchers_give_the_serial_bits_and_share_the_cores(regrow, launcher):
     for ours, theirs in zip(regrow.jobs(), parallel.jobs(), strict=True):
         pd.testing.assert_frame_equal(ours.metrics, theirs.metrics, check_exact=True)
         assert theirs.provenance["hardware"]["threads"] <= max(1, os.cpu_count() // 2)
+
+
+def test_a_launchers_worker_shows_a_warning_as_one_line(tmp_path):
+    def job(config, invocation):
+        return warnings.formatwarning("Too short.", SettingWarning, "engine.py", 1)
+
+    assert _Reporting(job, None, tmp_path, "RayLauncher", None)(None) == "Warning: Too short.\n"

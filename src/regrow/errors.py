@@ -1,10 +1,12 @@
 """Errors that the command line shows without a traceback, and the checks that raise them."""
 
 import math
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Option = TypeVar("Option")
 
@@ -26,6 +28,20 @@ class Damaged(InputError):
 
 class SettingWarning(UserWarning):
     """A run goes on, but does less than a setting asks for. The message names the cause and the fix."""
+
+
+@contextmanager
+def one_line_warnings() -> Iterator[None]:
+    """Shows a `SettingWarning` without the place in our source, which means nothing on the command line."""
+
+    def one_line(message: Warning | str, category: type[Warning], *where: Any) -> str:
+        return f"Warning: {message}\n" if issubclass(category, SettingWarning) else usual(message, category, *where)
+
+    usual, warnings.formatwarning = warnings.formatwarning, one_line  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.formatwarning = usual
 
 
 class Stopped(SystemExit):

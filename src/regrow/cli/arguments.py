@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from regrow import machine
-from regrow.errors import InputError, SettingWarning, Stopped
+from regrow.errors import InputError, Stopped, one_line_warnings
 from regrow.jobs.config import results_folder
 from regrow.jobs.experiments import quoted
 from regrow.results.folders import writable
@@ -94,7 +93,7 @@ def command() -> Iterator[None]:
         signal.signal(number, stop)
     try:
         sys.argv[1:] = with_literal_paths(sys.argv[1:])
-        with _plain_messages():
+        with one_line_warnings(), _optuna_reports():
             yield
     except InputError as error:
         raise SystemExit(f"Error: {error}") from None
@@ -104,18 +103,12 @@ def command() -> Iterator[None]:
 
 
 @contextmanager
-def _plain_messages() -> Iterator[None]:
-    """A warning about a setting is one line. Hydra's own logging is off, but Optuna reports its best trial by it."""
-
-    def one_line(message: Warning | str, category: type[Warning], *where: Any) -> str:
-        return f"Warning: {message}\n" if issubclass(category, SettingWarning) else usual(message, category, *where)
-
-    usual, warnings.formatwarning = warnings.formatwarning, one_line  # type: ignore[assignment]
+def _optuna_reports() -> Iterator[None]:
+    """Hydra's own logging is off, but Optuna reports its best trial by it."""
     optuna, handler = logging.getLogger("hydra_plugins.hydra_optuna_sweeper"), logging.StreamHandler(sys.stdout)
     optuna.setLevel(logging.INFO)
     optuna.addHandler(handler)
     try:
         yield
     finally:
-        warnings.formatwarning = usual
         optuna.removeHandler(handler)

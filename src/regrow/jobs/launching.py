@@ -17,7 +17,7 @@ from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, read_write
 
 from regrow import files, machine
-from regrow.errors import InputError
+from regrow.errors import InputError, one_line_warnings
 from regrow.jobs.devices import sharing_gpus
 from regrow.jobs.experiments import job_name
 from regrow.jobs.invocation import Invocation
@@ -49,7 +49,7 @@ class _Reporting:
 
     def __call__(self, composed: DictConfig) -> Path | Failure:
         try:
-            with self._surroundings():
+            with one_line_warnings(), self._surroundings():
                 return self.function(composed, self.invocation)
         except Exception as error:
             hydra, cause = HydraConfig.get(), str(error) if isinstance(error, InputError) else traceback.format_exc()
