@@ -40,7 +40,7 @@ multi_mnist: {core_minutes: 28, quick: runs=2 steps=10_000 task.log_every=100}
 multi_mnist_wiring: {core_minutes: 0, quick: runs=2 steps=10_000 task.log_every=100}
 multi_mnist_published: {core_minutes: 20, quick: runs=2 steps=4000 task.log_every=500 task.tasks=4}
 multi_mnist_baselines: {core_minutes: 40, quick: runs=2 steps=4000 task.log_every=500 task.tasks=4}
-multi_mnist_criteria: {core_minutes: 20, quick: runs=2 steps=1000 task.log_every=250}
+multi_mnist_criteria: {core_minutes: 20, quick: runs=2 steps=2000 task.log_every=500}
 multi_mnist_other: {core_minutes: 8, quick: runs=2 steps=4000 task.log_every=500, optional: true}
 permuted_mnist_sparse: {core_minutes: 4, quick: runs=2 task.tasks=2 ++task.task_length=8000}
 search_multi_mnist_rates: {core_minutes: 20, quick: steps=4000 task.tasks=2 task.log_every=1000}
